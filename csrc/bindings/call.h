@@ -1,0 +1,65 @@
+// One call into the back end: its Context, and the GIL's release around it.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <cstdint>
+#include <exception>
+#include <vector>
+
+#include "bindings/casters.h"
+#include "plan/backend.h"
+
+namespace fastnn::bindings {
+
+class Call {
+ public:
+  // `place` is None on the CPU, or (device, stream, allocate), where allocate(bytes) returns an
+  // array on the device. `progress` is None, or is called with the number of finished rows.
+  explicit Call(py::handle place, py::handle progress = py::none()) : progress_(progress) {
+    if (place.is_none()) return;
+    const auto fields = place.cast<py::tuple>();
+    context_.device = fields[0].cast<int>();
+    context_.stream = reinterpret_cast<void*>(fields[1].cast<std::uintptr_t>());
+    allocator_ = fields[2];
+  }
+  Call(const Call&) = delete;
+
+  // Runs `work(context)` without the GIL, then raises whatever a signal or `progress` raised.
+  template <class Work>
+  void run(Work&& work) {
+    {
+      py::gil_scoped_release unlocked;
+      work(context_);
+    }
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  static void* allocate(void* caller, std::size_t bytes) {
+    Call& call = *static_cast<Call*>(caller);
+    py::gil_scoped_acquire locked;
+    return to_tensor(call.memory_.emplace_back(call.allocator_(bytes))).data;
+  }
+
+  static bool keep_going(void* caller, Index rows_done) {
+    Call& call = *static_cast<Call*>(caller);
+    if (call.failure_) return false;
+    py::gil_scoped_acquire locked;
+    try {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      if (!call.progress_.is_none()) call.progress_(rows_done);
+    } catch (const std::exception&) {
+      call.failure_ = std::current_exception();
+    }
+    return !call.failure_;
+  }
+
+  Context context_{0, nullptr, allocate, keep_going, this};
+  py::handle progress_;
+  py::object allocator_;
+  std::vector<py::object> memory_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace fastnn::bindings

@@ -1,0 +1,51 @@
+#include "bindings/casters.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace fastnn::bindings {
+namespace {
+
+DType to_dtype(const py::dtype& dtype) {
+  const char kind = dtype.kind();
+  const py::ssize_t size = dtype.itemsize();
+  if (kind == 'f' && size == 4) return DType::float32;
+  if (kind == 'f' && size == 8) return DType::float64;
+  if (kind == 'u' && size == 1) return DType::uint8;
+  if (kind == 'i' && size == 8) return DType::int64;
+  throw py::type_error("the kernels take no arrays of dtype " + std::string(py::str(dtype)));
+}
+
+// `strides` is in bytes, or null for a contiguous array.
+Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
+                const py::ssize_t* shape, const py::ssize_t* strides) {
+  Tensor t{const_cast<void*>(data), to_dtype(dtype), 1, rank ? shape[rank - 1] : 1, 0, 1};
+  for (py::ssize_t axis = 0; axis + 1 < rank; ++axis) t.rows *= shape[axis];
+  t.row_stride = t.cols;
+  // The stride of an axis of length 1 is arbitrary, so it keeps its contiguous value.
+  if (strides && rank <= 2 && t.rows * t.cols > 0) {
+    if (t.cols > 1) t.col_stride = strides[rank - 1] / dtype.itemsize();
+    if (t.rows > 1) t.row_stride = strides[0] / dtype.itemsize();
+  }
+  return t;
+}
+
+}  // namespace
+
+Tensor to_tensor(py::handle array) {
+  if (array.is_none()) return {};
+  if (py::isinstance<py::array>(array)) {
+    const auto host = py::reinterpret_borrow<py::array>(array);
+    return describe(host.data(), host.dtype(), host.ndim(), host.shape(), host.strides());
+  }
+  using Sizes = std::vector<py::ssize_t>;
+  const py::dict interface = array.attr("__cuda_array_interface__");
+  const auto address = interface["data"][py::int_(0)].cast<std::uintptr_t>();
+  const auto shape = interface["shape"].cast<Sizes>();
+  const auto strides = interface.attr("get")("strides").cast<std::optional<Sizes>>();
+  return describe(reinterpret_cast<void*>(address), py::dtype::from_args(interface["typestr"]),
+                  py::ssize_t(shape.size()), shape.data(), strides ? strides->data() : nullptr);
+}
+
+}  // namespace fastnn::bindings

@@ -1,0 +1,88 @@
+// How arrays, names and optimizer settings cross from Python into plan types. Nothing is copied.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <string_view>
+#include <tuple>
+#include <utility>
+
+#include "plan/plan.h"
+
+namespace fastnn::bindings {
+
+namespace py = pybind11;
+
+// Reads None, a NumPy array, or an array with `__cuda_array_interface__`. An array of more than
+// two dimensions must be contiguous, and its leading dimensions become rows.
+Tensor to_tensor(py::handle array);
+
+template <class Enum>
+using Name = std::pair<std::string_view, Enum>;
+
+inline constexpr Name<Activation> kActivations[] = {
+#define FASTNN_ENTRY(name, Formula) {#name, Activation::name},
+    FASTNN_ACTIVATIONS(FASTNN_ENTRY)
+#undef FASTNN_ENTRY
+};
+inline constexpr Name<DType> kDTypes[] = {{"float32", DType::float32}, {"float64", DType::float64}};
+inline constexpr Name<Loss> kLosses[] = {{"cross_entropy", Loss::cross_entropy},
+                                         {"mse", Loss::mse}};
+inline constexpr Name<Precision> kPrecisions[] = {
+    {"full", Precision::full}, {"tf32", Precision::tf32}, {"bf16", Precision::bf16}};
+inline constexpr Name<Rule> kRules[] = {{"sgd", Rule::sgd},
+                                        {"momentum", Rule::momentum},
+                                        {"nesterov", Rule::nesterov},
+                                        {"adam", Rule::adam}};
+
+template <class Enum, const auto& kNames>
+struct NameCaster {
+  PYBIND11_TYPE_CASTER(Enum, py::detail::const_name("str"));
+  bool load(py::handle source, bool) {
+    const auto wanted = source.cast<std::string_view>();
+    for (const auto& [name, meaning] : kNames) {
+      value = meaning;
+      if (name == wanted) return true;
+    }
+    return false;
+  }
+};
+
+}  // namespace fastnn::bindings
+
+namespace pybind11::detail {
+
+#define FASTNN_BY_NAME(Enum, names) \
+  template <>                       \
+  struct type_caster<fastnn::Enum>  \
+      : fastnn::bindings::NameCaster<fastnn::Enum, fastnn::bindings::names> {}
+FASTNN_BY_NAME(Activation, kActivations);
+FASTNN_BY_NAME(DType, kDTypes);
+FASTNN_BY_NAME(Loss, kLosses);
+FASTNN_BY_NAME(Precision, kPrecisions);
+FASTNN_BY_NAME(Rule, kRules);
+#undef FASTNN_BY_NAME
+
+template <>
+struct type_caster<fastnn::Tensor> {
+  PYBIND11_TYPE_CASTER(fastnn::Tensor, const_name("Array"));
+  bool load(handle source, bool) {
+    value = fastnn::bindings::to_tensor(source);
+    return true;
+  }
+};
+
+template <>
+struct type_caster<fastnn::Optimizer> {
+  PYBIND11_TYPE_CASTER(fastnn::Optimizer, const_name("OptimizerStep"));
+  bool load(handle source, bool) {
+    std::tie(value.rule, value.learning_rate, value.beta1, value.beta2, value.epsilon,
+             value.steps_taken) =
+        source.cast<std::tuple<fastnn::Rule, double, double, double, double, fastnn::Index>>();
+    return true;
+  }
+};
+
+}  // namespace pybind11::detail

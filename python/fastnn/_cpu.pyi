@@ -1,0 +1,108 @@
+"""The extension module. csrc/plan/backend.h states what each call requires of its arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Array: TypeAlias = Any
+_Arrays: TypeAlias = Sequence[_Array]
+# None on the CPU; on a GPU the device, the stream and a function that allocates bytes.
+_Place: TypeAlias = tuple[int, int, Callable[[int], _Array]] | None
+# Rule, learning rate, beta1 or momentum, beta2, epsilon, steps taken.
+_Step: TypeAlias = tuple[str, float, float, float, float, int]
+# Status, summed loss, rows classified correctly.
+_Outcome: TypeAlias = tuple[Literal["ok", "bad_features", "diverged"], float, int]
+
+activations: tuple[str, ...]
+has_openmp: bool
+
+def multiply(
+    place: _Place,
+    a: _Array,
+    b: _Array,
+    bias: _Array | None,
+    out: _Array,
+    activation: str,
+    precision: str,
+    /,
+) -> None: ...
+def bias_add(place: _Place, x: _Array, bias: _Array, out: _Array, /) -> None: ...
+def column_sums(place: _Place, x: _Array, out: _Array, /) -> None: ...
+def activate(
+    place: _Place, activation: str, x: _Array, gradient: _Array | None, out: _Array, /
+) -> None: ...
+def softmax(place: _Place, x: _Array, gradient: _Array | None, out: _Array, /) -> None: ...
+def loss(
+    place: _Place,
+    loss: str,
+    predictions: _Array,
+    targets: _Array,
+    mean: _Array | None,
+    gradient: _Array | None,
+    /,
+) -> None: ...
+def update(
+    place: _Place, step: _Step, parameter: _Array, gradient: _Array, slots: _Arrays, /
+) -> None: ...
+def slot_count(rule: str, /) -> int: ...
+def shuffled(count: int, seed: int, first: int, last: int, /) -> NDArray[np.int64]: ...
+
+class Network:
+    def __init__(self, inputs: int, dtype: str, precision: str, /) -> None: ...
+    def add_dense(self, units: int, use_bias: bool, /) -> None: ...
+    def add_activation(self, activation: str, /) -> None: ...
+    def add_softmax(self) -> None: ...
+    def add_rescaling(self, scale: float, offset: float, /) -> None: ...
+    def widths(self) -> list[int]: ...
+    def predict(
+        self, place: _Place, parameters: _Arrays, features: _Array, out: _Array, /
+    ) -> _Outcome: ...
+    def evaluate(
+        self,
+        place: _Place,
+        parameters: _Arrays,
+        features: _Array,
+        targets: _Array,
+        subset: _Array | None,
+        loss: str,
+        accuracy: bool,
+        /,
+    ) -> _Outcome: ...
+    def train(
+        self,
+        place: _Place,
+        parameters: _Arrays,
+        features: _Array,
+        targets: _Array,
+        subset: _Array | None,
+        loss: str,
+        accuracy: bool,
+        seed: int | None,
+        batch_size: int,
+        step: _Step,
+        slots: Sequence[_Arrays],
+        progress: Callable[[int], object] | None,
+        /,
+    ) -> _Outcome: ...
+    def forward(
+        self, place: _Place, parameters: _Arrays, features: _Array, values: _Arrays, /
+    ) -> _Outcome: ...
+    def backward(
+        self,
+        place: _Place,
+        parameters: _Arrays,
+        values: _Arrays,
+        gradient: _Array,
+        gradients: _Arrays,
+        input_gradient: _Array,
+        /,
+    ) -> None: ...
+
+def supported_isas() -> list[str]: ...
+def get_isa() -> str: ...
+def set_isa(name: str, /) -> None: ...
+def get_num_threads() -> int: ...
+def set_num_threads(count: int, /) -> None: ...
+def set_cpu_quota(cpus: int, /) -> None: ...

@@ -1,0 +1,102 @@
+"""Where arrays live and kernels run. This class is the CPU; `_gpu.Gpu` overrides it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fastnn import _cpu
+
+Array: TypeAlias = Any
+"""A NumPy array, or a CuPy array."""
+
+Place: TypeAlias = "tuple[int, int, Callable[[int], Array]] | None"
+
+_CACHE_LINE = 64
+
+
+class Device:
+    """There is one instance for each device, so `is` compares them.
+
+    `xp` functions and array operators act on the current device: use them inside `with device:`.
+    """
+
+    name = "cpu"
+    native = _cpu
+    xp: Any = np
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Callable[[str], Device], tuple[str]]:
+        return get_device, (self.name,)
+
+    def place(self) -> Place:
+        """The first argument of every native call."""
+        return None
+
+    def view(self, array: object) -> Array:
+        """`array`, which is already on this device, as an `xp` array over the same memory."""
+        return np.asarray(array)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return np.empty(shape, dtype)
+
+    def keep(self, array: Array) -> Array:
+        """A contiguous copy of `array` on this device, aligned for the kernels."""
+        array = to_host(array)
+        memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % _CACHE_LINE
+        copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+        return copy
+
+    def take(self, array: Array) -> Array:
+        """`array` on this device, copied only if it is on another."""
+        return to_host(array)
+
+    def download(self, array: Array) -> Array:
+        """`array`, which is on this device, as a NumPy array."""
+        return array
+
+    def free_bytes(self) -> float:
+        """How much data from another device this one could hold."""
+        return math.inf
+
+
+CPU = Device()
+
+
+def get_device(name: str) -> Device:
+    if name == "cpu":
+        return CPU
+    match = re.fullmatch(r"cuda(?::(\d+))?", name) if isinstance(name, str) else None
+    if match is None:
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}")
+    from fastnn._gpu import get_gpu
+
+    return get_gpu(int(match[1]) if match[1] else None)
+
+
+def device_of(array: Any) -> Device:
+    """The device that holds `array`. Lists and numbers are on the CPU."""
+    if type(array) is not np.ndarray and hasattr(array, "__dlpack_device__"):
+        kind, ordinal = array.__dlpack_device__()
+        if kind in (2, 13):  # DLPack's kDLCUDA and kDLCUDAManaged
+            from fastnn._gpu import get_gpu
+
+            return get_gpu(ordinal)
+    return CPU
+
+
+def to_host(array: object) -> Array:
+    device = device_of(array)
+    return device.download(device.view(array))
