@@ -50,12 +50,16 @@ class Device:
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         return np.empty(shape, dtype)
 
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        """A zero array that is aligned for the kernels."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.zeros(size + _CACHE_LINE, np.uint8)
+        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+
     def keep(self, array: Array) -> Array:
         """A contiguous copy of `array` on this device, aligned for the kernels."""
         array = to_host(array)
-        memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+        copy = self.zeros(array.shape, array.dtype)
         copy[...] = array
         return copy
 

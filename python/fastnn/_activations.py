@@ -1,0 +1,15 @@
+"""The names of the activations."""
+
+from __future__ import annotations
+
+from fastnn import _cpu
+
+NAMES = (*_cpu.activations, "softmax")
+
+
+def activation_name(activation: str | None) -> str:
+    if activation is None:
+        return "linear"
+    if activation not in NAMES:
+        raise ValueError(f"unknown activation {activation!r}; choose from {', '.join(NAMES)}")
+    return activation

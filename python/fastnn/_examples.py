@@ -1,0 +1,164 @@
+"""A model's input rows: checked once, then handed to a device whole or in chunks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastnn import _cpu
+from fastnn._arrays import FLOAT32, FLOAT64, DType, clean, first_where, numeric, require_device
+from fastnn._device import CPU, Array, Device, device_of
+from fastnn._targets import match_targets
+
+_UINT8 = np.dtype(np.uint8)
+_SCAN_ELEMENTS = 1 << 22
+
+
+@dataclass(slots=True)
+class Examples:
+    """All arrays are on `home`, which is the CPU or the model's device."""
+
+    home: Device
+    shape: tuple[int, ...]
+    """The shape of one example."""
+    features: Array
+    targets: Array | None = None
+    subset: Array | None = None
+    """The row numbers to use, where that is not all rows."""
+    name: str = "x"
+
+    def __len__(self) -> int:
+        return len(self.features if self.subset is None else self.subset)
+
+    def add_targets(self, y: object, shape: tuple[int, ...], dtype: DType, loss: str) -> None:
+        """Checks `y` against outputs of `shape`, and keeps it."""
+        rows = len(self.features)
+        if rows == 0:
+            raise ValueError("x has no rows")
+        if y is None:
+            raise TypeError("y is needed: the labels or targets for the rows of x")
+        device = device_of(y)
+        if device is not CPU and self.home is not CPU:
+            require_device(self.home, y, "y")
+        with device:
+            targets = match_targets(device, numeric(device, y, "y"), (rows, *shape), dtype, loss)
+            if targets.dtype.kind == "f":
+                targets = targets.reshape(rows, -1)
+                _check_targets(device, targets, loss)
+        self.targets = self.home.take(targets)
+
+    def split(self, fraction: float, seed: Sequence[int] | None, stratify: bool) -> list[Examples]:
+        """The training and the validation rows: a seeded sample, or without a seed the tail."""
+        rows = len(self)
+        held = round(rows * fraction)
+        if not 0 < held < rows:
+            raise ValueError(
+                f"validation_split={fraction} of {rows} rows leaves no rows for "
+                f"{'training' if held else 'validation'}"
+            )
+        chosen = np.zeros(rows, bool)
+        if seed is None:
+            chosen[-held:] = True
+        else:
+            order = np.random.default_rng(seed).permutation(rows)
+            if stratify:
+                targets = CPU.take(self.targets)
+                classes = targets if targets.ndim == 1 else targets.argmax(axis=1)
+                order = order[np.argsort(classes[order], kind="stable")]
+            # Even steps through rows that are grouped by class give each class its share.
+            chosen[order[((np.arange(held) + 0.5) * (rows / held)).astype(np.int64)]] = True
+        subsets = (np.flatnonzero(mask).astype(np.int64, copy=False) for mask in (~chosen, chosen))
+        return [replace(self, subset=self.home.take(subset)) for subset in subsets]
+
+    def moved_to(self, device: Device, row_bytes: int = 0) -> Examples:
+        """These rows on `device`, or where they are if they would crowd it."""
+        if device is self.home or len(self.features) > self._rows_that_fit(device, row_bytes):
+            return self
+        return self.copy_to(device)
+
+    def chunks(
+        self, device: Device, batch_size: int = 1, seed: int | None = None, row_bytes: int = 0
+    ) -> Iterator[tuple[Examples, int | None]]:
+        """Pieces on `device`, each with the seed that shuffles it.
+
+        Together they give the batches that the whole would. Each row needs `row_bytes` more there.
+        """
+        whole = self.moved_to(device, row_bytes)
+        if whole.home is device:
+            yield whole, seed
+            return
+        count = len(self)
+        size = max(1, int(self._rows_that_fit(device, row_bytes)) // 2 // batch_size) * batch_size
+        for first in range(0, count, size):
+            last = min(first + size, count)
+            rows = (
+                np.arange(first, last) if seed is None else _cpu.shuffled(count, seed, first, last)
+            )
+            if self.subset is not None:
+                rows = self.subset[rows]
+            targets = None if self.targets is None else self.targets[rows]
+            yield Examples(CPU, self.shape, self.features[rows], targets).copy_to(device), None
+
+    def bad_features(self, dtype: DType) -> ValueError:
+        """The error for a native call that met a feature that is not finite."""
+        step = max(1, _SCAN_ELEMENTS // self.features.shape[1])
+        with self.home:
+            for first in range(0, len(self.features), step):
+                block = self.features[first : first + step]
+                bad = ~self.home.xp.isfinite(clean(block, dtype))
+                if bad.any():
+                    row, column = first_where(self.home, bad)
+                    return ValueError(
+                        f"{self.name} holds {block[row, column].item()} at row {first + row}, "
+                        f"column {column}, but every feature must be finite in {dtype}"
+                    )
+        return ValueError(f"the model's Rescaling makes a feature of {self.name} overflow {dtype}")
+
+    def _rows_that_fit(self, device: Device, row_bytes: int) -> float:
+        arrays = [a for a in (self.features, self.targets) if a is not None]
+        row_bytes += sum(a.itemsize * math.prod(a.shape[1:]) for a in arrays)
+        return device.free_bytes() / 2 / row_bytes
+
+    def copy_to(self, device: Device) -> Examples:
+        if device is self.home:
+            return self
+        arrays = (self.features, self.targets, self.subset)
+        features, targets, subset = (None if a is None else device.take(a) for a in arrays)
+        return Examples(device, self.shape, features, targets, subset, self.name)
+
+
+def read_features(x: object, device: Device, dtype: DType) -> Examples:
+    """`x` as a matrix in a dtype that the kernels gather from, without a copy where it is one."""
+    home = device_of(x)
+    if home is not CPU:
+        require_device(device, x, "x")
+    array = numeric(home, x, "x")
+    if array.ndim == 0 or 0 in array.shape[1:]:
+        raise ValueError(f"x needs a row of features for each example, but has shape {array.shape}")
+    shape = array.shape[1:] or (1,)
+    kept = array.dtype
+    if kept not in (FLOAT32, FLOAT64, _UINT8):
+        kept = _UINT8 if kept.kind == "b" else dtype
+    with home:
+        array = clean(array, kept, strided=True)
+        if array.ndim != 2:
+            array = array.reshape(len(array), math.prod(shape))
+    return Examples(home, shape, array)
+
+
+def _check_targets(device: Device, targets: Array, loss: str) -> None:
+    low, high = float(targets.min()), float(targets.max())
+    if not (math.isfinite(low) and math.isfinite(high)):
+        bad, rule = ~device.xp.isfinite(targets), f"finite in {targets.dtype}"
+    elif loss == "cross_entropy" and (low < 0 or high > 1):
+        bad, rule = (targets < 0) | (targets > 1), "a probability, from 0 to 1"
+    else:
+        return
+    row, column = first_where(device, bad)
+    raise ValueError(
+        f"y holds {targets[row, column].item()} at row {row}, column {column}, "
+        f"but every target must be {rule}"
+    )

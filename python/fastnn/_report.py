@@ -1,0 +1,50 @@
+"""What a model prints."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from fastnn.layers import Layer, Shape
+
+
+def verbosity(verbose: int | str, auto: int) -> int:
+    if verbose not in ("auto", 0, 1, 2):
+        raise ValueError(f"verbose must be 0, 1, 2 or 'auto', not {verbose!r}")
+    return auto if verbose == "auto" else int(verbose)
+
+
+def format_scores(scores: dict[str, float]) -> str:
+    return " - ".join(
+        f"{name}: {value:.4f}" if 1e-3 <= abs(value) < 1e5 else f"{name}: {value:.4g}"
+        for name, value in scores.items()
+    )
+
+
+@contextmanager
+def progress_bar(title: str, rows: int, verbose: int) -> Iterator[Callable[[int], None] | None]:
+    """Gives a function that takes the number of finished rows, where a bar can be shown."""
+    if verbose != 1 or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        yield None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=title, total=rows, unit=" rows", unit_scale=True, leave=False) as bar:
+
+        def show(done: int) -> None:
+            bar.update(done - bar.n)
+
+        yield show
+
+
+def summary(name: str, layers: Sequence[Layer], shapes: Sequence[Shape]) -> str:
+    rows = [("Layer (type)", "Output shape", "Parameters")]
+    for layer, shape in zip(layers, shapes, strict=True):
+        title = f"{layer.name} ({type(layer).__name__})"
+        rows.append((title, str((None, *shape)), f"{layer.count_params():,}"))
+    first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
+    header, *body = (f"{a:<{first}}   {b:<{second}}   {c:>{third}}" for a, b, c in rows)
+    rule = "-" * len(header)
+    total = sum(layer.count_params() for layer in layers)
+    return "\n".join([f'Model: "{name}"', header, rule, *body, rule, f"Total params: {total:,}"])
