@@ -11,9 +11,10 @@ import emulator
 from emulator import CudaError
 from emulator.kernels import launch
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("FASTNN_TEST_GPU") == "1", reason="the real CuPy is in use"
-)
+pytestmark = [
+    pytest.mark.sanitize,
+    pytest.mark.skipif(os.environ.get("FASTNN_TEST_GPU") == "1", reason="the real CuPy is in use"),
+]
 
 
 @pytest.fixture

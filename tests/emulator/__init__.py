@@ -23,7 +23,7 @@ def cupy():
 
 @functools.cache
 def install():
-    """Builds the emulated `fastnn._cuda`, puts it and the CuPy stand-in in place, and returns it."""
+    """Builds and returns the emulated `fastnn._cuda`, with it and the CuPy stand-in in place."""
     import fastnn
 
     cupy()

@@ -49,7 +49,7 @@ def call(name, *arguments):
 
 
 def calls():
-    """The runtime calls since this was last called, such as Call("cudaGraphLaunch", {"stream": "0"})."""
+    """The runtime calls since the last look, such as Call("cudaGraphLaunch", {"stream": "0"})."""
     lines = map(str.split, library().emulator_take_calls().decode().splitlines())
     return [Call(name, dict(detail.split("=") for detail in details)) for name, *details in lines]
 

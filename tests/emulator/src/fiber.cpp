@@ -88,7 +88,13 @@ Fiber::Fiber(void (*entry)()) : entry_(entry), size_(kStackBytes) {
 
 Fiber::~Fiber() {
   if (!mapping_) return;
-  if constexpr (kThread) __tsan_destroy_fiber(sanitizer_);
+  if constexpr (kThread) {
+    // A synchronizing switch back orders whatever an abandoned fiber did before what follows.
+    void* current = __tsan_get_current_fiber();
+    __tsan_switch_to_fiber(sanitizer_, __tsan_switch_to_fiber_no_sync);
+    __tsan_switch_to_fiber(current, 0);
+    __tsan_destroy_fiber(sanitizer_);
+  }
   allow(bottom_, size_);
   munmap(mapping_, kGuardBytes + kStackBytes);
 }

@@ -1,4 +1,4 @@
-"""Stands in for `cupy.ndarray`: a NumPy array over emulated device memory, kept apart from NumPy."""
+"""Stands in for `cupy.ndarray`: a NumPy array in emulated device memory, kept apart from NumPy."""
 
 import math
 import operator
@@ -194,16 +194,19 @@ def _download(name):
     return lambda self, *arguments: getattr(self.get(), name)(*arguments)
 
 
-for _name in "shape dtype ndim size strides itemsize nbytes".split():
+_PROPERTIES = "shape dtype ndim size strides itemsize nbytes"
+_DOWNLOADS = "item tolist tobytes __bool__ __int__ __float__ __format__ __repr__"
+_METHODS = """all any argmax argmin argsort astype clip copy cumsum fill flatten max mean min
+    nonzero ravel repeat round squeeze std sum swapaxes take transpose var view
+    __abs__ __neg__ __invert__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__"""
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
+
+for _name in _PROPERTIES.split():
     setattr(ndarray, _name, property(operator.attrgetter(f"_host.{_name}")))
-for _name in "item tolist tobytes __bool__ __int__ __float__ __format__ __repr__".split():
+for _name in _DOWNLOADS.split():
     setattr(ndarray, _name, _download(_name))
-for _name in (
-    "all any argmax argmin argsort astype clip copy cumsum fill flatten max mean min nonzero ravel "
-    "repeat round squeeze std sum swapaxes take transpose var view __abs__ __neg__ __invert__ "
-    "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"
-).split():
+for _name in _METHODS.split():
     setattr(ndarray, _name, _method(_name))
-for _name in "add sub mul truediv floordiv mod pow matmul and or xor".split():
+for _name in _OPERATORS.split():
     for _side in ("", "r", "i"):
         setattr(ndarray, f"__{_side}{_name}__", _method(f"__{_side}{_name}__"))
