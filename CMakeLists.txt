@@ -25,3 +25,8 @@ option(FASTNN_CPU "Build the CPU back end, without which the package does not im
 if(FASTNN_CPU)
   add_subdirectory(csrc/cpu)
 endif()
+
+set(FASTNN_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO (if nvcc is found), ON or OFF")
+if(FASTNN_CUDA)
+  add_subdirectory(csrc/cuda)
+endif()

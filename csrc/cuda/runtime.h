@@ -11,7 +11,7 @@
 
 namespace fastnn::cuda {
 
-// Throws OutOfMemory or std::runtime_error, with `action` in the message.
+// Throws std::bad_alloc or std::runtime_error, with `action` in the message.
 void check(cudaError_t error, const char* action);
 
 struct Card {
@@ -27,15 +27,21 @@ struct Stream {
   Card card;
 };
 
-// The caller's stream, with its device current for as long as this lives.
-class CallerStream : public Stream {
+// Makes a device the thread's current one for as long as this lives.
+class CurrentDevice {
  public:
-  explicit CallerStream(const Context& context);
-  CallerStream(const CallerStream&) = delete;
-  ~CallerStream();
+  explicit CurrentDevice(int device);
+  CurrentDevice(const CurrentDevice&) = delete;
+  ~CurrentDevice();
 
  private:
-  int device_, previous_device_;
+  int previous_;
+  bool changed_;
+};
+
+// The caller's stream, with its device current.
+struct CallerStream : private CurrentDevice, Stream {
+  explicit CallerStream(const Context& context);
 };
 
 struct Launch {

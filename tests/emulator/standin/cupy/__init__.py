@@ -54,8 +54,8 @@ def from_dlpack(source):
 
 
 def get_default_memory_pool():
-    """Nothing is cached, so the pool never holds free memory."""
-    return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+    """Nothing is cached, so the pool never holds free memory. It has no limit."""
+    return SimpleNamespace(free_bytes=lambda: 0, get_limit=lambda: 0, free_all_blocks=lambda: None)
 
 
 def __getattr__(name):

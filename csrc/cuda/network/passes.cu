@@ -1,0 +1,197 @@
+#include "cuda/network/passes.h"
+
+#include <algorithm>
+#include <map>
+
+#include "cuda/ops/elementwise.h"
+#include "cuda/ops/softmax.h"
+#include "cuda/tensors.h"
+
+namespace fastnn::cuda {
+namespace {
+
+// Training needs no delta ahead of the first parameters.
+int first_delta(const Plan& plan, const Sink& sink) {
+  if (sink.gradients) return 0;
+  int stage = 0;
+  while (stage < plan.stage_count &&
+         !(sink.training && plan.stages[stage].kind == StageKind::dense)) {
+    ++stage;
+  }
+  return stage + 1;
+}
+
+void* data_at(const Tensor* parameters, int position) {
+  return position == kAbsent ? nullptr : parameters[position].data;
+}
+
+}  // namespace
+
+Passes::Passes(const Plan& plan, const Card& card, Sink sink)
+    : plan_(plan),
+      card_(card),
+      sink_(sink),
+      first_delta_(first_delta(plan, sink)),
+      values_(plan.stage_count + 1),
+      deltas_(plan.stage_count + 1),
+      kernels_(plan.stage_count) {}
+
+Index Passes::width(int boundary) const {
+  return boundary == 0 ? plan_.stages[0].inputs : plan_.stages[boundary - 1].outputs;
+}
+
+Tensor Passes::view(const Matrix& matrix, Index cols) const {
+  return contiguous(matrix.data, plan_.dtype, rows_, cols);
+}
+
+Activation Passes::activation_at(int boundary) const {
+  return boundary == 0 ? Activation::linear : plan_.stages[boundary - 1].activation;
+}
+
+Matmul Passes::forward_product(int s) {
+  const Stage& stage = plan_.stages[s];
+  return {.a = value(s),
+          .b = plan_.parameters[stage.kernel],
+          .out = value(s + 1),
+          .precision = plan_.precision,
+          .finish = Finish::activate,
+          .bias = data_at(plan_.parameters, stage.bias),
+          .activation = stage.activation,
+          .a_packed = &values_[s].packed,
+          .b_packed = &kernels_[s],
+          .out_packed = &values_[s + 1].packed};
+}
+
+Matmul Passes::delta_product(int s) {
+  return {.a = delta(s + 1),
+          .b = transposed(plan_.parameters[plan_.stages[s].kernel]),
+          .out = delta(s),
+          .precision = plan_.precision,
+          .finish = Finish::slope,
+          .activation = activation_at(s),
+          .activated = values_[s].data,
+          .a_packed = &deltas_[s + 1].packed,
+          .b_packed = &kernels_[s],
+          .out_packed = &deltas_[s].packed};
+}
+
+Matmul Passes::parameter_product(int s, const void* step) {
+  const Stage& stage = plan_.stages[s];
+  const Training* training = sink_.training;
+  const Tensor* outputs = training ? plan_.parameters : sink_.gradients;
+  Matmul product{.a = transposed(value(s)),
+                 .b = delta(s + 1),
+                 .out = outputs[stage.kernel],
+                 .precision = plan_.precision,
+                 .finish = training ? Finish::update : Finish::gradient,
+                 .bias = data_at(outputs, stage.bias),
+                 .step = step,
+                 .a_packed = &values_[s].packed,
+                 .b_packed = &deltas_[s + 1].packed};
+  if (!training) return product;
+  product.rule = training->optimizer.rule;
+  product.out_packed = &kernels_[s];
+  for (int slot = 0; slot < slot_count(product.rule); ++slot) {
+    product.slots[slot] = data_at(training->slots[slot], stage.kernel);
+    product.bias_slots[slot] = data_at(training->slots[slot], stage.bias);
+  }
+  return product;
+}
+
+void Passes::lay_out(Arena& arena, std::initializer_list<Index> batch_sizes) {
+  std::size_t workspace = 0;
+  std::map<Packed*, std::size_t> packed;
+  const auto measure = [&](const Matmul& product) {
+    workspace = std::max(workspace, workspace_bytes(card_, product));
+    std::size_t &a = packed[product.a_packed], &b = packed[product.b_packed];
+    a = std::max(a, packed_bytes(card_, product, product.a));
+    b = std::max(b, packed_bytes(card_, product, product.b));
+  };
+  for (const Index rows : batch_sizes) {
+    if (rows == 0) continue;
+    begin(rows);
+    for (int s = 0; s < last(); ++s) {
+      if (plan_.stages[s].kind != StageKind::dense) continue;
+      measure(forward_product(s));
+      if (has_delta(s)) measure(delta_product(s));
+      if (has_delta(s + 1)) measure(parameter_product(s, nullptr));
+    }
+  }
+  workspace_ = arena.take<char>(Index(workspace));
+  for (const auto& [copy, bytes] : packed) {
+    copy->data = bytes ? arena.take<char>(Index(bytes)) : nullptr;
+  }
+  for (int boundary = 1; boundary <= last(); ++boundary) {
+    const Index bytes = std::max(batch_sizes) * width(boundary) * item_bytes(plan_.dtype);
+    Matrix &value = values_[boundary], &delta = deltas_[boundary];
+    if (!value.data) value.data = arena.take<char>(bytes);
+    if (!delta.data && has_delta(boundary)) delta.data = arena.take<char>(bytes);
+  }
+}
+
+void Passes::begin(Index rows) {
+  if (rows != rows_) forget_packed();
+  rows_ = rows;
+  for (Matrix& matrix : values_) matrix.packed.fresh = false;
+  for (Matrix& matrix : deltas_) matrix.packed.fresh = false;
+}
+
+void Passes::forget_packed() {
+  for (Packed& kernel : kernels_) kernel.fresh = false;
+}
+
+void Passes::forward(const Stream& stream) {
+  for (int s = 0; s < last(); ++s) {
+    const Stage& stage = plan_.stages[s];
+    switch (stage.kind) {
+      case StageKind::dense:
+        multiply(stream, forward_product(s), workspace_);
+        break;
+      case StageKind::map:
+        activate(stream, stage.activation, value(s), stage.scale, stage.offset, value(s + 1));
+        break;
+      case StageKind::softmax:
+        softmax(stream, value(s), {}, value(s + 1));
+        break;
+    }
+  }
+}
+
+// From the delta after stage `s` to the one before it.
+void Passes::pull_back(const Stream& stream, int s) {
+  const Stage& stage = plan_.stages[s];
+  const Activation activation = activation_at(s);
+  switch (stage.kind) {
+    case StageKind::dense:
+      return multiply(stream, delta_product(s), workspace_);
+    case StageKind::map:
+      return apply_slope(stream, activation, value(s), delta(s + 1), stage.scale, delta(s));
+    case StageKind::softmax:
+      softmax_slope(stream, value(s + 1), delta(s + 1), delta(s));
+      if (activation == Activation::linear) return;
+      return apply_slope(stream, activation, value(s), delta(s), 1, delta(s));
+  }
+}
+
+void Passes::backward(const Stream& stream, const void* step) {
+  for (int s = last() - 1; s >= 0 && has_delta(s + 1); --s) {
+    // The delta goes first, since it reads the kernel that the other product updates.
+    if (has_delta(s)) pull_back(stream, s);
+    if (plan_.stages[s].kind == StageKind::dense) {
+      multiply(stream, parameter_product(s, step), workspace_);
+    }
+  }
+}
+
+RowCost row_cost(const Plan& plan) {
+  Index numbers = plan.stages[0].inputs, products = 0;
+  for (int s = 0; s < plan.stage_count; ++s) {
+    const Stage& stage = plan.stages[s];
+    numbers += stage.outputs;
+    if (stage.kind == StageKind::dense) products += stage.inputs * stage.outputs;
+  }
+  // Moving a number takes about as long as 64 multiply-adds.
+  return {numbers * item_bytes(plan.dtype), products + 64 * numbers};
+}
+
+}  // namespace fastnn::cuda
