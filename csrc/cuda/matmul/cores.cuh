@@ -1,0 +1,124 @@
+// The arithmetic of one warp of the tiled kernel, on kRows x kCols sums.
+//
+// A step uses kStep of the depth. For it, each thread reads one 4 x 4 square from every 32 lines of
+// a and every kColsPerSquare lines of b, at the place that the core names. The core alone knows
+// which sums a thread holds, and visit() hands them over four neighbours at a time.
+#pragma once
+
+#include "cuda/matmul/run.cuh"
+
+namespace fastnn::cuda {
+
+// Where a thread's first squares lie within its warp's.
+struct Place {
+  int row, col, depth;
+};
+
+// Fused multiply-adds: a thread multiplies its own squares.
+template <class T, int kRows, int kCols>
+class FmaCore {
+ public:
+  static constexpr int kStep = 4, kColsPerSquare = 16;
+  static constexpr int kDeepGap = 16 / sizeof(T), kSumsGap = 8;
+  static constexpr int kDown = kRows / 32, kAcross = kCols / kColsPerSquare;
+
+  // Lanes take a zigzag order, in which neighbours share a square and read it in one access.
+  static FASTNN_DEVICE Place place(int lane) {
+    return {lane / 2 % 8 * 4, (lane % 2 + lane / 16 * 2) * 4, 0};
+  }
+
+  FASTNN_DEVICE void step(const T (&a)[kDown][4][4], const T (&b)[kAcross][4][4]) {
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+#pragma unroll
+      for (int i = 0; i < 4 * kDown; ++i) {
+#pragma unroll
+        for (int j = 0; j < 4 * kAcross; ++j) {
+          sums_[i][j / 4].at[j % 4] += a[i / 4][i % 4][k] * b[j / 4][j % 4][k];
+        }
+      }
+    }
+  }
+
+  template <class Visit>
+  FASTNN_DEVICE void visit(int lane, Visit&& visit) const {
+    const Place first = place(lane);
+#pragma unroll
+    for (int i = 0; i < 4 * kDown; ++i) {
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        visit(first.row + i / 4 * 32 + i % 4, first.col + j * kColsPerSquare, sums_[i][j]);
+      }
+    }
+  }
+
+ private:
+  Quad<T> sums_[4 * kDown][kAcross] = {};
+};
+
+// Tensor cores. An mma does not care which rows, columns and depths it is given, as long as its
+// operands agree. So lane 4 * g + t offers lines 4 * g + i and depths 4 * t + j, which it can read
+// in 16-byte accesses from either layout, and the order is put right in visit().
+template <bool kBf16, int kRows, int kCols>
+class MmaCore {
+ public:
+  static constexpr int kStep = 16, kColsPerSquare = 32;
+  static constexpr int kDeepGap = 16, kSumsGap = 4;
+  static constexpr int kDown = kRows / 32, kAcross = kCols / kColsPerSquare;
+
+  static FASTNN_DEVICE Place place(int lane) { return {lane / 4 * 4, lane / 4 * 4, lane % 4 * 4}; }
+
+  FASTNN_DEVICE void step(const float (&a)[kDown][4][4], const float (&b)[kAcross][4][4]) {
+#pragma unroll
+    for (int k = 0; k < 4; k += 2 * kPerRegister) {
+#pragma unroll
+      for (int i = 0; i < 2 * kDown; ++i) {
+        const float *upper = a[i / 2][i % 2 * 2] + k, *lower = a[i / 2][i % 2 * 2 + 1] + k;
+        const std::uint32_t rows[4] = {round(upper, 0), round(lower, 0), round(upper, 1),
+                                       round(lower, 1)};
+#pragma unroll
+        for (int j = 0; j < 4 * kAcross; ++j) {
+          const float* line = b[j / 4][j % 4] + k;
+          const std::uint32_t col[2] = {round(line, 0), round(line, 1)};
+          if constexpr (kBf16) {
+            ptx::mma_bf16(sums_[i][j], rows, col);
+          } else {
+            ptx::mma_tf32(sums_[i][j], rows, col);
+          }
+        }
+      }
+    }
+  }
+
+  template <class Visit>
+  FASTNN_DEVICE void visit(int lane, Visit&& visit) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kDown; ++i) {
+#pragma unroll
+      for (int j = 0; j < 4 * kAcross; j += 4) {
+#pragma unroll
+        for (int c = 0; c < 4; ++c) {
+          visit(i / 2 * 32 + lane / 4 * 4 + i % 2 * 2 + c / 2, j * 8 + lane % 4 * 8 + c % 2 * 4,
+                Quad<float>{
+                    {sums_[i][j][c], sums_[i][j + 1][c], sums_[i][j + 2][c], sums_[i][j + 3][c]}});
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kPerRegister = kBf16 ? 2 : 1;
+
+  // The first or second register's worth of `values`.
+  static FASTNN_DEVICE std::uint32_t round(const float* values, int which) {
+    if constexpr (kBf16) {
+      return ptx::round_bf16(values[2 * which], values[2 * which + 1]);
+    } else {
+      return ptx::round_tf32(values[which]);
+    }
+  }
+
+  float sums_[2 * kDown][4 * kAcross][4] = {};
+};
+
+}  // namespace fastnn::cuda

@@ -1,0 +1,250 @@
+// The tiled kernel. A block streams panels of both operands through a ring of stages in shared
+// memory, leaves its sums there, adds those of its slices and of its cluster, and finishes them.
+#pragma once
+
+#include "cuda/kernel.cuh"
+#include "cuda/matmul/cores.cuh"
+#include "cuda/matmul/epilogue.cuh"
+#include "cuda/matmul/panel.cuh"
+
+namespace fastnn::cuda {
+
+// How the blocks divide a product.
+struct Division {
+  unsigned tiles_down, tiles_across, parts;
+  Index part_depth;
+  int stages;
+  bool cluster;
+  // Without a cluster, part p writes its rows p * part_rows lower, and its column sums in row p.
+  Index part_rows;
+};
+
+template <int kIndex>
+class TiledBlock {
+  static constexpr Core kCore = kTiles[kIndex].core;
+  static constexpr int kRows = kTiles[kIndex].rows, kCols = kTiles[kIndex].cols;
+  static constexpr int kWarpRows = kTiles[kIndex].warp_rows, kWarpCols = kTiles[kIndex].warp_cols;
+  static constexpr int kDepth = kTiles[kIndex].depth, kSlices = kTiles[kIndex].slices;
+  static constexpr int kSizeA = panel_size(kTiles[kIndex], kRows);
+  static constexpr int kStageSize = kSizeA + panel_size(kTiles[kIndex], kCols);
+  static constexpr int kSumsSize = sums_size(kTiles[kIndex]);
+
+ public:
+  using T = std::conditional_t<kCore == Core::float64, double, float>;
+  static constexpr int kThreads = thread_count(kTiles[kIndex]);
+  static constexpr int kResident = kTiles[kIndex].resident;
+  static constexpr bool kBuilt = ptx::kHasMma || !on_tensor_cores(kCore);
+
+  FASTNN_DEVICE TiledBlock(const Problem<T>& problem, const Division& division)
+      : problem_(problem), division_(division), part_(blockIdx.x % division.parts) {
+    // Bands of a few rows of tiles, taken column by column, keep the operands in use within L2.
+    constexpr unsigned kBand = 8;
+    const unsigned tile = blockIdx.x / division.parts, per_band = kBand * division.tiles_across;
+    const unsigned top = tile / per_band * kBand, height = min(kBand, division.tiles_down - top);
+    row_ = Index(top + tile % per_band % height) * kRows;
+    col_ = Index(tile % per_band / height) * kCols;
+    sums_columns_ = problem.column_sums.out && row_ == 0;
+  }
+
+  FASTNN_DEVICE void run() const {
+    with_layouts(problem_.a.deep, problem_.b.deep, [&](auto deep_a, auto deep_b) {
+      accumulate<decltype(deep_a)::value, decltype(deep_b)::value>();
+    });
+    __syncthreads();
+    if constexpr (ptx::kHasClusters) {
+      if (division_.cluster) {
+        merge_slices();
+        ptx::sync_cluster();
+      }
+    }
+    finish_sums();
+    if constexpr (ptx::kHasClusters) {
+      if (division_.cluster) ptx::leave_cluster();
+    }
+  }
+
+ private:
+  using Arithmetic =
+      std::conditional_t<on_tensor_cores(kCore), MmaCore<kCore == Core::bf16, kWarpRows, kWarpCols>,
+                         FmaCore<T, kWarpRows, kWarpCols>>;
+  // The threads that share each column of b when they add it up.
+  static constexpr int kShares = kThreads / kCols;
+  // Runs that a thread has in flight in the epilogue.
+  static constexpr int kBatch = kRows * kCols < 16 * kThreads ? 1 : 16 / sizeof(T);
+
+  static FASTNN_DEVICE T* sums_at(int slice, int row, int col) {
+    return dynamic_shared<T>() + slice * kSumsSize + padded<kCols, Arithmetic::kSumsGap>(row, col);
+  }
+  static FASTNN_DEVICE T* column_sums_at(int share, int col) {
+    return dynamic_shared<T>() + kSlices * kSumsSize + share * kCols + col;
+  }
+
+  static FASTNN_DEVICE void await_stage(int stages) {
+    static_assert(kMostStages == 4);
+    stages == 4   ? ptx::await_copies<2>()
+    : stages == 3 ? ptx::await_copies<1>()
+                  : ptx::await_copies<0>();
+    __syncthreads();
+  }
+
+  template <bool kDeepA, bool kDeepB>
+  FASTNN_DEVICE void accumulate() const {
+    using PanelA = Panel<T, kRows, kDepth, Arithmetic::kDeepGap, kDeepA, kThreads>;
+    using PanelB = Panel<T, kCols, kDepth, Arithmetic::kDeepGap, kDeepB, kThreads>;
+    constexpr int kWarpsAcross = kCols / kWarpCols, kWarpsDown = kRows / kWarpRows;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int warp_col = warp % kWarpsAcross * kWarpCols;
+    const int warp_row = warp / kWarpsAcross % kWarpsDown * kWarpRows;
+    const int slice = warp / (kWarpsAcross * kWarpsDown);
+    const Place place = Arithmetic::place(lane);
+    const int depth = slice * (kDepth / kSlices) + place.depth;
+    const int first_a = PanelA::offset(warp_row + place.row, depth);
+    const int first_b = kSizeA + PanelB::offset(warp_col + place.col, depth);
+
+    const Index start = part_ * division_.part_depth;
+    int unfetched = int(greatest(0, least(problem_.depth - start, division_.part_depth)));
+    const int count = (unfetched + kDepth - 1) / kDepth, stages = division_.stages;
+    PanelA a(problem_.a, row_, start);
+    PanelB b(problem_.b, col_, start);
+    const auto fetch = [&](int stage) {
+      if (unfetched > 0) {
+        T* panels = dynamic_shared<T>() + stage * kStageSize;
+        a.fetch(panels, min(unfetched, kDepth));
+        b.fetch(panels + kSizeA, min(unfetched, kDepth));
+        unfetched -= kDepth;
+      }
+      ptx::commit_copies();
+    };
+
+    Arithmetic core;
+    T column_sum = 0;
+    await_earlier_kernels();
+#pragma unroll 1
+    for (int stage = 0; stage < stages - 1; ++stage) fetch(stage);
+#pragma unroll 1
+    for (int done = 0, stage = 0, vacant = stages - 1; done < count; ++done) {
+      await_stage(stages);
+      fetch(vacant);
+      const T* panels = dynamic_shared<T>() + stage * kStageSize;
+      if (sums_columns_) column_sum += sum_share<PanelB>(panels + kSizeA);
+      multiply_slice<PanelA, PanelB>(core, panels + first_a, panels + first_b);
+      vacant = stage;
+      stage = stage + 1 == stages ? 0 : stage + 1;
+    }
+
+    __syncthreads();
+    core.visit(lane, [&](int row, int col, const Quad<T>& sums) {
+      sums.store(sums_at(slice, warp_row + row, warp_col + col));
+    });
+    *column_sums_at(0, threadIdx.x) = column_sum;
+  }
+
+  template <class PanelA, class PanelB>
+  static FASTNN_DEVICE void multiply_slice(Arithmetic& core, const T* a, const T* b) {
+#pragma unroll
+    for (int depth = 0; depth < kDepth / kSlices; depth += Arithmetic::kStep) {
+      T rows[Arithmetic::kDown][4][4], cols[Arithmetic::kAcross][4][4];
+#pragma unroll
+      for (int i = 0; i < Arithmetic::kDown; ++i) {
+        PanelA::read(a + PanelA::offset(32 * i, depth), rows[i]);
+      }
+#pragma unroll
+      for (int j = 0; j < Arithmetic::kAcross; ++j) {
+        PanelB::read(b + PanelB::offset(Arithmetic::kColsPerSquare * j, depth), cols[j]);
+      }
+      core.step(rows, cols);
+    }
+  }
+
+  // This thread's share of one column of a panel.
+  template <class PanelB>
+  static FASTNN_DEVICE T sum_share(const T* panel) {
+    constexpr int kLength = kDepth / kShares;
+    static_assert(kLength % 4 == 0);
+    const T* first = panel + PanelB::offset(threadIdx.x % kCols, threadIdx.x / kCols * kLength);
+    T sum = 0;
+#pragma unroll
+    for (int depth = 0; depth < kLength; ++depth) sum += first[PanelB::offset(0, depth)];
+    return sum;
+  }
+
+  // The sum of kCount runs that lie `stride` apart.
+  template <int kCount, int kWidth>
+  static FASTNN_DEVICE Run<T, kWidth> add_up(const T* first, int stride) {
+    auto sum = Run<T, kWidth>::load(first);
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) sum += Run<T, kWidth>::load(first + i * stride);
+    return sum;
+  }
+
+  // Leaves the block's totals in the first slice and the first share, for its peers to read.
+  FASTNN_DEVICE void merge_slices() const {
+    if constexpr (kSlices > 1) {
+#pragma unroll 4
+      for (unsigned i = 4 * threadIdx.x; i < kRows * kCols; i += 4 * kThreads) {
+        T* first = sums_at(0, i / kCols, i % kCols);
+        add_up<kSlices, 4>(first, kSumsSize).store(first);
+      }
+    }
+    if (sums_columns_ && threadIdx.x < kCols) {
+      T* first = column_sums_at(0, threadIdx.x);
+      add_up<kShares, 1>(first, kCols).store(first);
+    }
+  }
+
+  // The finished sum of which `first` is this block's first piece.
+  template <int kCount, int kWidth>
+  FASTNN_DEVICE void gather(Run<T, kWidth>& sum, const T* first, int stride) const {
+    if constexpr (ptx::kHasClusters) {
+      if (division_.cluster) {
+        const int parts = division_.parts;
+#pragma unroll 1
+        for (int part = 0; part < parts; part += 4) {
+          Run<T, kWidth> pieces[4] = {};
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            if (part + i < parts) pieces[i] = Run<T, kWidth>::load(ptx::in_block(first, part + i));
+          }
+#pragma unroll
+          for (int i = 0; i < 4; ++i) sum += pieces[i];
+        }
+        return;
+      }
+    }
+    sum = add_up<kCount, kWidth>(first, stride);
+  }
+
+  // The blocks of a cluster divide the tile's rows among them.
+  FASTNN_DEVICE void finish_sums() const {
+    const bool cluster = division_.cluster;
+    const int share = cluster ? (kRows + division_.parts - 1) / division_.parts : kRows;
+    const int top = cluster ? part_ * share : 0;
+    const int rows = min(share, int(least(problem_.a.lines - row_, kRows)) - top);
+    const Crew crew{int(threadIdx.x), kThreads};
+    finish<kBatch>(problem_.sums, {row_ + top + part_ * division_.part_rows, col_, rows, kCols},
+                   crew, [&](auto& sum, int row, int col) {
+                     gather<kSlices>(sum, sums_at(0, top + row, col), kSumsSize);
+                   });
+    if (sums_columns_ && top == 0) {
+      // The last threads take these, since the first have the most of a small tile.
+      finish_runs<1, 1>(
+          problem_.column_sums, {part_, col_, 1, kCols}, {kThreads - 1 - crew.rank, kThreads},
+          [&](auto& sum, int, int col) { gather<kShares>(sum, column_sums_at(0, col), kCols); });
+    }
+  }
+
+  const Problem<T>& problem_;
+  const Division& division_;
+  int part_;
+  Index row_, col_;
+  bool sums_columns_;
+};
+
+template <int kIndex, class Block = TiledBlock<kIndex>>
+__global__ void __launch_bounds__(Block::kThreads, Block::kResident)
+    tiled_kernel(const __grid_constant__ Problem<typename Block::T> problem,
+                 const __grid_constant__ Division division) {
+  if constexpr (Block::kBuilt) Block(problem, division).run();
+}
+
+}  // namespace fastnn::cuda
