@@ -1,5 +1,6 @@
 #include "cuda/network/ledger.h"
 
+#include "cuda/kernel.cuh"
 #include "cuda/ops/score.cuh"
 
 namespace fastnn::cuda {

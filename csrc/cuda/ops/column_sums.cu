@@ -19,14 +19,13 @@ __global__ void __launch_bounds__(kThreads)
   await_earlier_kernels();
   constexpr int kSize = kPackSize<T>;
   const Index col = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kSize;
-  const int count = pack_count<T>(cols - col);
   const Index end = least(rows, (blockIdx.y + 1) * slab_rows);
   Pack<double, kSize> total = {};
   for (Index row = blockIdx.y * slab_rows + threadIdx.y; row < end;) {
     Pack<T> packs[kRowsInFlight];
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r, row += blockDim.y) {
-      packs[r] = load_pack(x + row * cols + col, 1, row < end ? count : 0);
+      packs[r] = load_pack(x + row * cols + col, row < end ? cols - col : 0);
     }
 #pragma unroll
     for (int k = 0; k < kSize; ++k) {
@@ -48,7 +47,7 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.y > 0) return;
   Pack<T> result;
   for (int k = 0; k < kSize; ++k) result.at[k] = T(total.at[k]);
-  store_pack(sums + blockIdx.y * cols + col, 1, count, result);
+  store_pack(sums + blockIdx.y * cols + col, cols - col, result);
 }
 
 template <class T>

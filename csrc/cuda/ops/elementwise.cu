@@ -54,8 +54,8 @@ struct Bias {
 
   __device__ void operator()(Pack<T>& x, const Pack<T>&, Index position) const {
     Index col = position % cols;
-    if (is_one_access<T, kPackSize<T>>(bias + col, 1, pack_count<T>(cols - col))) {
-      const Pack<T> row = load_pack(bias + col, 1, kPackSize<T>);
+    if (cols - col >= kPackSize<T>) {
+      const Pack<T> row = load_pack(bias + col, kPackSize<T>);
 #pragma unroll
       for (int k = 0; k < kPackSize<T>; ++k) x.at[k] += row.at[k];
       return;
@@ -73,17 +73,16 @@ __global__ void __launch_bounds__(kThreads)
   await_earlier_kernels();
   const Index first = Index(blockIdx.x) * kPerBlock<T> + threadIdx.x * kPackSize<T>;
   const auto position = [&](int p) { return first + p * kThreads * kPackSize<T>; };
-  const auto count = [&](int p) { return pack_count<T>(size - position(p)); };
   Pack<T> values[kPacks], seconds[kPacks] = {};
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
-    values[p] = load_pack(x + position(p), 1, count(p));
-    if (Operation::kBinary) seconds[p] = load_pack(second + position(p), 1, count(p));
+    values[p] = load_pack(x + position(p), size - position(p));
+    if (Operation::kBinary) seconds[p] = load_pack(second + position(p), size - position(p));
   }
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) operation(values[p], seconds[p], position(p));
 #pragma unroll
-  for (int p = 0; p < kPacks; ++p) store_pack(out + position(p), 1, count(p), values[p]);
+  for (int p = 0; p < kPacks; ++p) store_pack(out + position(p), size - position(p), values[p]);
 }
 
 template <class T, template <class> class Operation>

@@ -6,49 +6,41 @@
 namespace fastnn::cuda {
 namespace {
 
-// Returns whether all that this thread wrote is finite.
-template <class T, class Source>
-__device__ __forceinline__ bool convert_row(const Share<T>& share, const Source* source,
-                                            Index stride, T scale, T offset, T* out) {
-  constexpr int kSize = kPackSize<T>;
-  bool finite = true;
-  for (int first = 0; first < share.packs; first += kLoadsInFlight) {
-    Pack<Source, kSize> packs[kLoadsInFlight];
-#pragma unroll
-    for (int u = 0; u < kLoadsInFlight; ++u) {
-      packs[u] = load_pack<Source, kSize>(source + share.column(first + u) * stride,
-                                          share.step * stride, share.count(first + u));
-    }
-#pragma unroll
-    for (int u = 0; u < kLoadsInFlight; ++u) {
-      if (first + u >= share.packs) break;
-      Pack<T> pack;
-      for (int k = 0; k < kSize; ++k) pack.at[k] = T(packs[u].at[k]) * scale + offset;
-      finite &= all_finite(pack);
-      share.store(out, first + u, pack);
-    }
-  }
-  return finite;
-}
+template <class T>
+struct Job {
+  RowLayout layout;
+  Examples examples;
+  T scale, offset;
+  Gather into;
+  bool whole;  // whether a pack of features is adjacent and aligned
+};
 
-template <class T, class Source>
-__global__ void __launch_bounds__(kMaxTeam)
-    gather_kernel(RowLayout layout, const __grid_constant__ Examples examples, T scale, T offset,
-                  Gather into) {
+template <class P, class Source, class T = typename P::Number>
+__global__ void __launch_bounds__(kLargestBlock) gather_kernel(const __grid_constant__ Job<T> job) {
+  using Read = Pack<Source, P::kSize>;
   await_earlier_kernels();
+  const Gather& into = job.into;
+  const Tensor &features = job.examples.features, &targets = job.examples.targets;
   const Index first = into.first + (into.progress ? *into.progress : 0);
-  const Tensor &features = examples.features, &targets = examples.targets;
-  for_each_row<T>(layout, [&](const Share<T>& share) {
-    if (share.cols == 0) return;
-    const Index from = row_at(examples, first + share.row);
-    if (!convert_row(share, static_cast<const Source*>(features.data) + from * features.row_stride,
-                     features.col_stride, scale, offset,
-                     static_cast<T*>(into.features.data) + share.row * layout.cols)) {
-      atomicMax(into.bad_features + share.row / into.rows_per_flag, 1);
-    }
+  for_each_row<P>(job.layout, [&](const Share<P>& share) {
+    if (!share.real) return;
+    const Index from = row_at(job.examples, first + share.row), step = features.col_stride;
+    const Source* source = static_cast<const Source*>(features.data) + from * features.row_stride;
+    const auto read = [&](int p) {
+      return Read::load(source + share.column(p) * step, job.whole, step);
+    };
+    bool finite = true;
+    share.scan(read, [&](int p, const Read& raw) {
+      P pack;
+      for (int k = 0; k < P::kSize; ++k) pack.at[k] = T(raw.at[k]) * job.scale + job.offset;
+      finite &= pack.is_finite();
+      share.store(static_cast<T*>(into.features.data), p, pack);
+    });
+    if (!finite) atomicMax(into.bad_features + share.row / into.rows_per_flag, 1);
+
     const auto copy_targets = [&](auto* out, Index width) {
-      const auto* source = static_cast<decltype(out)>(targets.data) + from * width;
-      for (Index c = share.lane; c < width; c += share.team) out[share.row * width + c] = source[c];
+      const auto* row = static_cast<decltype(out)>(targets.data) + from * width;
+      for (Index c = share.lane; c < width; c += share.team) out[share.row * width + c] = row[c];
     };
     if (!targets.data) return;
     if (targets.dtype == DType::int64) return copy_targets(static_cast<Index*>(into.targets), 1);
@@ -56,16 +48,26 @@ __global__ void __launch_bounds__(kMaxTeam)
   });
 }
 
+template <class P, class Source, class T = typename P::Number>
+void gather_from(const Stream& stream, const Plan& plan, const Examples& examples,
+                 const Gather& into) {
+  const Tensor &in = examples.features, &out = into.features;
+  const RowLaunch rows = plan_rows<P>(stream.card, out.rows, out.cols, 0, {out.data});
+  const bool whole = in.col_stride == 1 && in.row_stride % P::kSize == 0 &&
+                     is_aligned<Pack<Source, P::kSize>>(in.data);
+  launch(stream, gather_kernel<P, Source>, rows.launch,
+         {rows.layout, examples, T(plan.scale), T(plan.offset), into, whole});
+}
+
 }  // namespace
 
 void gather(const Stream& stream, const Plan& plan, const Examples& examples, const Gather& into) {
-  with_float(plan.dtype, [&]<class T>(T) {
+  with_pack(plan.dtype, into.features.cols, [&]<class P>(P) {
     const DType source = examples.features.dtype;
-    const auto kernel = source == DType::uint8     ? gather_kernel<T, std::uint8_t>
-                        : source == DType::float32 ? gather_kernel<T, float>
-                                                   : gather_kernel<T, double>;
-    const RowLaunch rows = plan_rows<T>(stream.card, into.features.rows, into.features.cols, 0);
-    launch(stream, kernel, rows.launch, rows.layout, examples, T(plan.scale), T(plan.offset), into);
+    const auto run = source == DType::uint8     ? gather_from<P, std::uint8_t>
+                     : source == DType::float32 ? gather_from<P, float>
+                                                : gather_from<P, double>;
+    run(stream, plan, examples, into);
   });
 }
 

@@ -12,59 +12,65 @@ namespace fastnn::cuda {
 template <class T>
 constexpr int kPackSize = 16 / sizeof(T);
 
-template <class T, int kSize = kPackSize<T>>
-struct alignas(sizeof(T) * kSize < 16 ? sizeof(T) * kSize : 16) Pack {
+template <class T, int kCount = kPackSize<T>>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+  using Number = T;
+  static constexpr int kSize = kCount;
   T at[kSize];
+
+  // `whole` says that the numbers are adjacent and aligned. Otherwise they lie `step` apart.
+  static __device__ __forceinline__ Pack load(const T* first, bool whole, Index step = 1) {
+    Pack pack;
+    if (kSize == 1 || whole) {
+      pack = *reinterpret_cast<const Pack*>(first);
+    } else {
+      for (int k = 0; k < kSize; ++k) pack.at[k] = first[k * step];
+    }
+    return pack;
+  }
+
+  __device__ __forceinline__ void store(T* first, bool whole) const {
+    if (kSize == 1 || whole) {
+      *reinterpret_cast<Pack*>(first) = *this;
+    } else {
+      for (int k = 0; k < kSize; ++k) first[k] = at[k];
+    }
+  }
+
+  template <class Combine>
+  __device__ __forceinline__ T combined(Combine combine) const {
+    T result = at[0];
+    for (int k = 1; k < kSize; ++k) result = combine(result, at[k]);
+    return result;
+  }
+
+  __device__ __forceinline__ bool is_finite() const {
+    T zero = 0;
+    for (const T value : at) zero += value * T(0);
+    return zero == T(0);
+  }
 };
 
-template <class T, int kSize>
-__device__ __forceinline__ bool is_one_access(const T* first, Index step, int count) {
-  return step == 1 && count == kSize &&
-         reinterpret_cast<std::uintptr_t>(first) % alignof(Pack<T, kSize>) == 0;
+template <class P>
+FASTNN_INLINE bool is_aligned(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % alignof(P) == 0;
 }
 
-// `count` numbers that lie `step` apart from `first`, and then `filler`.
-template <class T, int kSize = kPackSize<T>>
-__device__ __forceinline__ Pack<T, kSize> load_pack(const T* first, Index step, int count,
-                                                    T filler = T(0)) {
-  if (is_one_access<T, kSize>(first, step, count)) {
-    return *reinterpret_cast<const Pack<T, kSize>*>(first);
-  }
-  Pack<T, kSize> pack;
-#pragma unroll
-  for (int k = 0; k < kSize; ++k) pack.at[k] = k < count ? first[k * step] : filler;
+// These two take any address, and stop after `left` numbers, which may be none or fewer.
+template <class T>
+__device__ __forceinline__ Pack<T> load_pack(const T* first, Index left) {
+  if (left >= kPackSize<T>) return Pack<T>::load(first, is_aligned<Pack<T>>(first));
+  Pack<T> pack;
+  for (int k = 0; k < kPackSize<T>; ++k) pack.at[k] = k < left ? first[k] : T(0);
   return pack;
 }
 
-template <class T, int kSize>
-__device__ __forceinline__ void store_pack(T* first, Index step, int count,
-                                           const Pack<T, kSize>& pack) {
-  if (is_one_access<T, kSize>(first, step, count)) {
-    *reinterpret_cast<Pack<T, kSize>*>(first) = pack;
-    return;
+template <class T>
+__device__ __forceinline__ void store_pack(T* first, Index left, const Pack<T>& pack) {
+  if (left >= kPackSize<T>) return pack.store(first, is_aligned<Pack<T>>(first));
+  for (int k = 0; k < kPackSize<T>; ++k) {
+    if (k < left) first[k] = pack.at[k];
   }
-#pragma unroll
-  for (int k = 0; k < kSize; ++k) {
-    if (k < count) first[k * step] = pack.at[k];
-  }
-}
-
-// How many of the `left` numbers, which may be negative, go into the next pack.
-template <class T>
-__device__ __forceinline__ int pack_count(Index left) {
-  return int(greatest(0, least(left, kPackSize<T>)));
-}
-
-template <class T>
-__device__ __forceinline__ bool is_finite(T value) {
-  return value - value == T(0);
-}
-
-template <class T>
-__device__ __forceinline__ bool all_finite(const Pack<T>& pack) {
-  T zero = 0;
-  for (const T value : pack.at) zero += value * T(0);
-  return zero == T(0);
 }
 
 }  // namespace fastnn::cuda

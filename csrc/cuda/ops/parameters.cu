@@ -33,13 +33,13 @@ template <class T>
 __global__ void __launch_bounds__(kThreads) update_kernel(const Update<T> u) {
   await_earlier_kernels();
   const Index at = first_position<T>();
-  const int count = pack_count<T>(u.size - at);
-  const Pack<T> gradient = load_pack(u.gradients + at, 1, count);
-  Pack<T> weight = load_pack(u.weights + at, 1, count);
+  const Index left = u.size - at;
+  const Pack<T> gradient = load_pack(u.gradients + at, left);
+  Pack<T> weight = load_pack(u.weights + at, left);
   with_rule(u.rule, [&](auto formula) {
     constexpr int kSlots = decltype(formula)::kSlots;
     Pack<T> slots[kMaxSlots];
-    for (int s = 0; s < kSlots; ++s) slots[s] = load_pack(u.slots[s] + at, 1, count);
+    for (int s = 0; s < kSlots; ++s) slots[s] = load_pack(u.slots[s] + at, left);
 #pragma unroll
     for (int k = 0; k < kPackSize<T>; ++k) {
       T state[kMaxSlots];
@@ -47,9 +47,9 @@ __global__ void __launch_bounds__(kThreads) update_kernel(const Update<T> u) {
       formula.apply(u.coefficients, gradient.at[k], weight.at[k], state);
       for (int s = 0; s < kSlots; ++s) slots[s].at[k] = state[s];
     }
-    for (int s = 0; s < kSlots; ++s) store_pack(u.slots[s] + at, 1, count, slots[s]);
+    for (int s = 0; s < kSlots; ++s) store_pack(u.slots[s] + at, left, slots[s]);
   });
-  store_pack(u.weights + at, 1, count, weight);
+  store_pack(u.weights + at, left, weight);
 }
 
 // As many arrays as one launch scans, one for each blockIdx.y.
@@ -67,8 +67,7 @@ __global__ void __launch_bounds__(kThreads)
   const Index size = arrays.size[blockIdx.y];
   bool finite = true;
   for (Index at = first_position<T>(); at < size; at += gridDim.x * kThreads * kPackSize<T>) {
-    const Pack<T> pack = load_pack(arrays.data[blockIdx.y] + at, 1, pack_count<T>(size - at));
-    finite &= all_finite(pack);
+    finite &= load_pack(arrays.data[blockIdx.y] + at, size - at).is_finite();
   }
   if (!finite) atomicMax(found, 1);
 }
