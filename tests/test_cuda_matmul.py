@@ -52,7 +52,7 @@ class Kernel:
         self._random = np.random.default_rng(0)
 
     def normal(self, *shape):
-        """None lies half way between two tf32 numbers, where cards round differently."""
+        """None lies half way between two tf32 numbers, where kernels round differently."""
         x = self._random.standard_normal(shape).astype(self.dtype)
         x.view(f"u{x.itemsize}")[...] |= 1
         return x

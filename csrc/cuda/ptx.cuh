@@ -32,20 +32,20 @@ FASTNN_DEVICE std::uint32_t shared_address(const void* pointer) {
 
 // ---- Copies from global to shared memory
 
-// Fills kBytes (4, 8 or 16) with the first `valid` bytes at `from`, then zeros. Both addresses are
-// multiples of kBytes. Before sm_80 the copy is made at once.
+// Fills kBytes (4, 8 or 16) at a shared address with the first `valid` bytes at `from`, then zeros.
+// Both addresses are multiples of kBytes. Before sm_80 the copy is made at once.
 template <int kBytes>
-FASTNN_DEVICE void copy_async(void* to, const void* from, int valid) {
+FASTNN_DEVICE void copy_async(std::uint32_t to, const void* from, int valid) {
   if constexpr (kArchitecture < 80) {
+    auto* words = static_cast<float*>(__cvta_shared_to_generic(to));
     for (int i = 0; i < kBytes / 4; ++i) {
-      static_cast<float*>(to)[i] = 4 * i < valid ? static_cast<const float*>(from)[i] : 0;
+      words[i] = 4 * i < valid ? static_cast<const float*>(from)[i] : 0;
     }
   } else if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(valid));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid));
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
-                 "l"(from), "n"(kBytes), "r"(valid));
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes),
+                 "r"(valid));
   }
 }
 
@@ -64,17 +64,6 @@ FASTNN_DEVICE void await_copies() {
 
 // ---- Rounding, and a warp's tensor-core products (kHasMma)
 
-// To nearest. Ties go to even from sm_90, where that takes one instruction, else away from zero.
-FASTNN_DEVICE std::uint32_t round_tf32(float x) {
-  std::uint32_t bits;
-  if constexpr (kArchitecture >= 90) {
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-  } else {
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-  }
-  return bits;
-}
-
 // To nearest even, with `first` in the low half.
 FASTNN_DEVICE std::uint32_t round_bf16(float first, float second) {
   std::uint32_t bits;
@@ -89,7 +78,7 @@ FASTNN_DEVICE std::uint32_t round_bf16(float first, float second) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 // C (16 x 8) += A (16 x 8) @ B (8 x 8), where c[i] = C[g + i / 2 * 8][2 * t + i % 2],
-// a[i] = A[g + i % 2 * 8][t + i / 2 * 4] and b[i] = B[t + i * 4][g].
+// a[i] = A[g + i % 2 * 8][t + i / 2 * 4] and b[i] = B[t + i * 4][g]. It ignores their low 13 bits.
 FASTNN_DEVICE void mma_tf32(float (&c)[4], const std::uint32_t (&a)[4],
                             const std::uint32_t (&b)[2]) {
   FASTNN_MMA("m16n8k8", "tf32");

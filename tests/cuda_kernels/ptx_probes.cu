@@ -12,9 +12,7 @@ namespace {
 __global__ void round_words(const Word* in, Word* out) {
   if constexpr (ptx::kHasMma) {
     const int i = 2 * (blockIdx.x * blockDim.x + threadIdx.x);
-    const float x = __uint_as_float(in[i]), y = __uint_as_float(in[i + 1]);
-    out[i] = ptx::round_tf32(x);
-    out[i + 1] = ptx::round_bf16(x, y);
+    out[i / 2] = ptx::round_bf16(__uint_as_float(in[i]), __uint_as_float(in[i + 1]));
   }
 }
 
@@ -23,10 +21,10 @@ __global__ void copy_words(const Word* in, Word* out) {
   const int first = 8 * threadIdx.x;
   Word* mine = dynamic_shared<Word>() + first;
   for (int i = 0; i < 8; ++i) mine[i] = 7;
-  ptx::copy_async<16>(mine, in + first, threadIdx.x % 5 * 4);
+  ptx::copy_async<16>(ptx::shared_address(mine), in + first, threadIdx.x % 5 * 4);
   ptx::commit_copies();
-  ptx::copy_async<8>(mine + 4, in + first + 4, threadIdx.x % 2 * 8);
-  ptx::copy_async<4>(mine + 6, in + first + 6, threadIdx.x / 2 % 2 * 4);
+  ptx::copy_async<8>(ptx::shared_address(mine + 4), in + first + 4, threadIdx.x % 2 * 8);
+  ptx::copy_async<4>(ptx::shared_address(mine + 6), in + first + 6, threadIdx.x / 2 % 2 * 4);
   ptx::commit_copies();
   ptx::await_copies<1>();
   for (int i = 0; i < 4; ++i) out[first + i] = mine[i];

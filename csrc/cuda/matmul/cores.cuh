@@ -114,7 +114,10 @@ class MmaCore {
     if constexpr (kBf16) {
       return ptx::round_bf16(values[2 * which], values[2 * which + 1]);
     } else {
-      return ptx::round_tf32(values[which]);
+      // The mma cuts numbers off, so adding half of the last place rounds them. This keeps NaNs and
+      // infinities, and compiles to fewer instructions than cvt.
+      const float power = __uint_as_float(__float_as_uint(values[which]) & 0xff800000u);
+      return __float_as_uint(fmaf(power, 0x1p-11f, values[which]));
     }
   }
 

@@ -18,25 +18,30 @@ template <class T, int kLines, int kDepth, int kDeepGap, bool kDeep, int kThread
 class Panel {
   static constexpr int kRows = kDeep ? kLines : kDepth, kCols = kDeep ? kDepth : kLines;
   static constexpr int kGap = kDeep ? kDeepGap : 8;
+  static constexpr int kWidest = 16 / sizeof(T);
 
  public:
-  FASTNN_DEVICE Panel(const Operand<T>& operand, Index line, Index depth)
+  FASTNN_DEVICE Panel(const Operand<T>& operand, Index line, Index depth, T* first_stage)
       : operand_(operand),
-        corner_(operand.at(line, depth)),
-        lines_(int(least(operand.lines - line, kLines))) {}
+        lines_(int(least(operand.lines - line, kLines))),
+        row_(operand.aligned ? threadIdx.x / (kCols / kWidest) : threadIdx.x / kCols),
+        col_(threadIdx.x * (operand.aligned ? kWidest : 1) % kCols),
+        from_(operand.at(line + (kDeep ? row_ : col_), depth + (kDeep ? col_ : row_))),
+        to_(ptx::shared_address(first_stage + padded<kCols, kGap>(row_, col_))) {}
 
   // Starts to copy the next kDepth of the operand, of which `depth` exist. The rest become zeros.
-  FASTNN_DEVICE void fetch(T* panel, int depth) {
-    constexpr int kWidest = 16 / sizeof(T);
+  // The copy after this one will land `onward` numbers further on.
+  FASTNN_DEVICE void fetch(int depth, int onward) {
     const int rows = kDeep ? lines_ : depth, cols = kDeep ? depth : lines_;
     if (!operand_.aligned) {
-      copy<1, 1>(panel, rows, cols, kDeep ? operand_.depth_stride : operand_.line_stride);
+      copy<1, false>(rows, cols);
     } else if (rows == kRows && cols == kCols) {
-      copy<kWidest, kRows>(panel, kRows, kCols, 1);
+      copy<kWidest, true>(rows, cols);
     } else {
-      copy<kWidest, 1>(panel, rows, cols, 1);
+      copy<kWidest, false>(rows, cols);
     }
-    corner_ += kDepth * operand_.depth_stride;
+    from_ += kDepth * operand_.depth_stride;
+    to_ += onward * int(sizeof(T));
   }
 
   static FASTNN_DEVICE int offset(int line, int depth) {
@@ -54,27 +59,27 @@ class Panel {
   }
 
  private:
-  template <int kWidth, int kUnroll>
-  FASTNN_DEVICE void copy(T* panel, int rows, int cols, Index col_stride) const {
-    constexpr int kAcross = kCols / kWidth, kDown = kThreads / kAcross;
-    static_assert(kThreads % kAcross == 0 && kRows % kDown == 0);
-    const Index row_stride = kDeep ? operand_.line_stride : operand_.depth_stride;
-    const int row = threadIdx.x / kAcross, col = threadIdx.x % kAcross * kWidth;
-    const int bytes = max(0, min(cols - col, kWidth)) * int(sizeof(T));
-    const T* from = corner_ + row * row_stride + col * col_stride;
+  template <int kWidth, bool kWhole>
+  FASTNN_DEVICE void copy(int rows, int cols) const {
+    constexpr int kDown = kThreads * kWidth / kCols, kUnroll = kWhole ? kRows : 4;
+    static_assert(kThreads * kWidth % kCols == 0 && kRows % kDown == 0);
+    const Index stride = kDown * (kDeep ? operand_.line_stride : operand_.depth_stride);
+    const int count = kWhole ? kWidth : max(0, min(cols - col_, kWidth));
+    const T* from = from_;
 #pragma unroll kUnroll
-    for (int down = 0; down < kRows; down += kDown, from += kDown * row_stride) {
-      // Whole groups of four rows move every thread by the same amount.
-      const int to = kDown % 4 ? padded<kCols, kGap>(row + down, col)
-                               : padded<kCols, kGap>(row, col) + padded<kCols, kGap>(down, 0);
-      const bool inside = rows == kRows || row + down < rows;
-      ptx::copy_async<kWidth * sizeof(T)>(panel + to, from, inside ? bytes : 0);
+    for (int down = 0; down < kRows; down += kDown, from += stride) {
+      // kDown is a power of two, so adding row_ carries nothing into the count of gaps.
+      ptx::copy_async<kWidth * sizeof(T)>(to_ + padded<kCols, kGap>(down, 0) * sizeof(T), from,
+                                          kWhole || row_ + down < rows ? count * sizeof(T) : 0);
     }
   }
 
   const Operand<T>& operand_;
-  const T* corner_;
   int lines_;
+  // This thread's first copy of each stage.
+  int row_, col_;
+  const T* from_;
+  std::uint32_t to_;
 };
 
 }  // namespace fastnn::cuda

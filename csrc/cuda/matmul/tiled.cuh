@@ -98,38 +98,39 @@ class TiledBlock {
     const int slice = warp / (kWarpsAcross * kWarpsDown);
     const Place place = Arithmetic::place(lane);
     const int depth = slice * (kDepth / kSlices) + place.depth;
-    const int first_a = PanelA::offset(warp_row + place.row, depth);
-    const int first_b = kSizeA + PanelB::offset(warp_col + place.col, depth);
+    T* panels = dynamic_shared<T>();
+    const T* mine_a = panels + PanelA::offset(warp_row + place.row, depth);
+    const T* mine_b = panels + kSizeA + PanelB::offset(warp_col + place.col, depth);
 
     const Index start = part_ * division_.part_depth;
     int unfetched = int(greatest(0, least(problem_.depth - start, division_.part_depth)));
     const int count = (unfetched + kDepth - 1) / kDepth, stages = division_.stages;
-    PanelA a(problem_.a, row_, start);
-    PanelB b(problem_.b, col_, start);
-    const auto fetch = [&](int stage) {
-      if (unfetched > 0) {
-        T* panels = dynamic_shared<T>() + stage * kStageSize;
-        a.fetch(panels, min(unfetched, kDepth));
-        b.fetch(panels + kSizeA, min(unfetched, kDepth));
-        unfetched -= kDepth;
-      }
-      ptx::commit_copies();
+    // Moves to the next stage of the ring, and returns how far that is.
+    const auto advance = [&](int& stage) {
+      stage = stage + 1 == stages ? 0 : stage + 1;
+      return stage ? kStageSize : (1 - stages) * kStageSize;
     };
-
+    PanelA a(problem_.a, row_, start, panels);
+    PanelB b(problem_.b, col_, start, panels + kSizeA);
     Arithmetic core;
     T column_sum = 0;
     await_earlier_kernels();
 #pragma unroll 1
-    for (int stage = 0; stage < stages - 1; ++stage) fetch(stage);
-#pragma unroll 1
-    for (int done = 0, stage = 0, vacant = stages - 1; done < count; ++done) {
-      await_stage(stages);
-      fetch(vacant);
-      const T* panels = dynamic_shared<T>() + stage * kStageSize;
-      if (sums_columns_) column_sum += sum_share<PanelB>(panels + kSizeA);
-      multiply_slice<PanelA, PanelB>(core, panels + first_a, panels + first_b);
-      vacant = stage;
-      stage = stage + 1 == stages ? 0 : stage + 1;
+    for (int done = 1 - stages, stage = 0, vacant = 0; done < count; ++done) {
+      if (done >= 0) await_stage(stages);
+      if (unfetched > 0) {
+        const int onward = advance(vacant);
+        a.fetch(min(unfetched, kDepth), onward);
+        b.fetch(min(unfetched, kDepth), onward);
+        unfetched -= kDepth;
+      }
+      ptx::commit_copies();
+      if (done < 0) continue;
+      if (sums_columns_) column_sum += sum_share<PanelB>(panels + stage * kStageSize + kSizeA);
+      multiply_slice<PanelA, PanelB>(core, mine_a, mine_b);
+      const int onward = advance(stage);
+      mine_a += onward;
+      mine_b += onward;
     }
 
     __syncthreads();

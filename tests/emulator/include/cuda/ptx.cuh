@@ -169,10 +169,11 @@ struct Wgmma {
 }  // namespace twin
 
 template <int kBytes>
-void copy_async(void* to, const void* from, int valid) {
+void copy_async(std::uint32_t address, const void* from, int valid) {
+  void* to = emulator::shared_pointer(address);
   twin::require(valid >= 0 && valid <= kBytes, "cp.async is given too many bytes");
   twin::require(twin::multiple(to, kBytes) && twin::multiple(from, kBytes), "misaligned cp.async");
-  twin::Copy copy{emulator::shared_pointer(shared_address(to)), kBytes, {}};
+  twin::Copy copy{to, kBytes, {}};
   if (valid) std::memcpy(copy.bytes, from, valid);
   std::memset(to, 0xff, kBytes);
   twin::Started<twin::Copy>::mine().add(copy);
@@ -184,8 +185,6 @@ template <int kPending>
 void await_copies() {
   twin::Started<twin::Copy>::mine().complete_all_but(kPending);
 }
-
-inline std::uint32_t round_tf32(float x) { return emulator::round_tf32(x); }
 
 inline std::uint32_t round_bf16(float first, float second) {
   return emulator::round_bf16(first) | std::uint32_t(emulator::round_bf16(second)) << 16;
@@ -253,7 +252,7 @@ inline void send_box(void* to, const CUtensorMap& map, int x, int y, int z, Barr
     for (int col = 0; col < 128 / size && x + col < map.sizes[0]; ++col) {
       std::uint32_t bits = 0;
       std::memcpy(&bits, from + std::int64_t(x + col) * size, size);
-      if (size == 4) bits = round_tf32(__uint_as_float(bits));
+      if (size == 4) bits = emulator::round_tf32(__uint_as_float(bits));
       std::memcpy(&delivery.bytes[swizzled(128 * row + col * size)], &bits, size);
     }
   }
