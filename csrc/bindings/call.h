@@ -25,6 +25,9 @@ class Call {
   }
   Call(const Call&) = delete;
 
+  // Makes signals wait for the end of the call.
+  void defer_signals() { context_.keep_going = nullptr; }
+
   // Runs `work(context)` without the GIL, then raises whatever a signal or `progress` raised.
   template <class Work>
   void run(Work&& work) {

@@ -57,7 +57,9 @@ Report train(const Network& network, py::handle place, const Tensors& parameters
   for (int s = 0; s < slot_count(optimizer.rule); ++s) {
     training.slots[s] = network.plan(slots.at(s)).parameters;
   }
-  return run(Call(place, progress), backend().train, network.plan(parameters), examples,
+  Call call(place, progress);
+  if (progress.is_none()) call.defer_signals();  // only a caller that follows it can undo it
+  return run(std::move(call), backend().train, network.plan(parameters), examples,
              Objective{loss, accuracy}, training);
 }
 

@@ -72,8 +72,14 @@ Plan Network::plan(const std::vector<Tensor>& parameters) const {
     valid = valid && fits(s.kernel, s.inputs, s.outputs) && fits(s.bias, 1, s.outputs);
   }
   if (!valid) throw std::invalid_argument("the arrays do not match the network's parameters");
-  return {dtype_,         precision_,          scale_,            offset_,
-          stages_.data(), int(stages_.size()), parameters.data(), parameter_count_};
+  return {dtype_,
+          precision_,
+          scale_,
+          offset_,
+          stages_.data(),
+          int(stages_.size()),
+          parameters.data(),
+          parameter_count_};
 }
 
 }  // namespace fastnn

@@ -23,10 +23,10 @@ def format_scores(scores: dict[str, float]) -> str:
 
 
 @contextmanager
-def progress_bar(title: str, rows: int, verbose: int) -> Iterator[Callable[[int], None] | None]:
-    """Gives a function that takes the number of finished rows, where a bar can be shown."""
+def progress_bar(title: str, rows: int, verbose: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function that takes the number of finished rows, and shows a bar where it can."""
     if verbose != 1 or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
-        yield None
+        yield lambda done: None
         return
     from tqdm import tqdm
 

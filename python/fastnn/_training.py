@@ -74,7 +74,10 @@ class Trainer:
         seed: int | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> dict[str, float]:
-        """One pass over `examples`. `progress` hears how many rows are done."""
+        """One pass over `examples`. `progress` hears how many rows are done.
+
+        Ctrl-C stops the pass halfway only if there is a `progress`.
+        """
         optimizer = self.optimizer
         slots = optimizer._slots_for(self.parameters, self.device)
         outcomes = []

@@ -1,0 +1,106 @@
+#include "cpu/kernels/epilogue.h"
+
+#include "cpu/kernels/functions.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+// Calls `body(row, col, lanes)` for each vector of a block.
+template <class Body>
+FASTNN_INLINE void sweep(Index rows, Index cols, const Body& body) {
+  if (cols == kStrip) {
+    for (Index r = 0; r < rows; ++r) {
+      unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA { body(r, v * kLanes, Whole{}); });
+    }
+    return;
+  }
+  for (Index r = 0; r < rows; ++r) {
+    each_vector(cols, [&](Index c, auto lanes) FASTNN_LAMBDA { body(r, c, lanes); });
+  }
+}
+
+}  // namespace
+
+Epilogue Epilogue::from(Index i, Index j) const {
+  Epilogue part = *this;
+  part.out = out.from(i, j);
+  part.other = other.from(i, j);
+  if (bias) part.bias += j;
+  for (Real*& slot : part.slots) {
+    if (slot) slot += part.out.data - out.data;
+  }
+  return part;
+}
+
+void finish(const Epilogue& e, Index i, Index j, const Real* x, Index x_stride, Index rows,
+            Index cols) {
+  Real* const out = e.out.at(i, j);
+  const Index stride = e.out.row;
+  // The bias alone may lack padding.
+  if (e.out.padded && !e.bias) cols = round_up(cols, kLanes);
+
+  switch (e.kind) {
+    case Finish::activate:
+      return with_activation(e.activation, [&](auto formula) FASTNN_LAMBDA {
+        const Real* const bias = e.bias ? e.bias + j : nullptr;
+        const bool padded = e.out.padded;
+        sweep(rows, cols, [&](Index r, Index c, auto lanes) FASTNN_LAMBDA {
+          const Vec sum = lanes.load(x + r * x_stride + c);
+          const Vec y = formula.value(bias ? sum + lanes.load(bias + c) : sum);
+          padded ? store(out + r * stride + c, y) : lanes.store(out + r * stride + c, y);
+        });
+      });
+    case Finish::slope:
+      return with_activation(e.activation, [&](auto formula) FASTNN_LAMBDA {
+        const Real* const y = e.other.at(i, j);
+        const Index y_stride = e.other.row;
+        sweep(rows, cols, [&](Index r, Index c, auto lanes) FASTNN_LAMBDA {
+          const Vec slope = formula.slope(lanes.load(y + r * y_stride + c));
+          lanes.store(out + r * stride + c, lanes.load(x + r * x_stride + c) * slope);
+        });
+      });
+    case Finish::add:
+      return sweep(rows, cols, [&](Index r, Index c, auto lanes) FASTNN_LAMBDA {
+        Real* const sum = out + r * stride + c;
+        lanes.store(sum, lanes.load(sum) + lanes.load(x + r * x_stride + c));
+      });
+    case Finish::update:
+      return with_rule(e.rule, [&](auto formula) FASTNN_LAMBDA {
+        constexpr int kSlots = decltype(formula)::kSlots;
+        const math::Coefficients<Real> coefficients = *e.coefficients;
+        Real* slots[kMaxSlots];
+        unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { slots[s] = e.slots[s] + (out - e.out.data); });
+        sweep(rows, cols, [&](Index r, Index c, auto lanes) FASTNN_LAMBDA {
+          const Index at = r * stride + c;
+          Vec weight = lanes.load(out + at), state[kMaxSlots];
+          unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { state[s] = lanes.load(slots[s] + at); });
+          formula.apply(coefficients, lanes.load(x + r * x_stride + c), weight, state);
+          unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { lanes.store(slots[s] + at, state[s]); });
+          lanes.store(out + at, weight);
+        });
+      });
+  }
+}
+
+void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
+                Index rows, Index cols) {
+  constexpr Index kBlock = 2048;
+  alignas(64) Real sums[kBlock];
+  const Index width = least(round_up(cols, kLanes), kBlock), height = kBlock / width;
+  for (Index i = 0; i < rows; i += height) {
+    for (Index j = 0; j < cols; j += width) {
+      const Index h = least(height, rows - i), w = least(width, cols - j);
+      for (Index part = 0; part < count; ++part) {
+        const Real* const x = first.at(i, j) + part * spacing;
+        const Index stride = first.row;
+        sweep(h, round_up(w, kLanes), [&](Index r, Index c, auto) FASTNN_LAMBDA {
+          const Vec term = load(x + r * stride + c);
+          store(sums + r * width + c, part ? load(sums + r * width + c) + term : term);
+        });
+      }
+      finish(epilogue, i, j, sums, width, h, w);
+    }
+  }
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,45 @@
+// What becomes of a block of values, such as a product's tile while it is still in L1.
+#pragma once
+
+#include "cpu/kernels/matrix.h"
+#include "math/activation.h"
+#include "math/update.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+enum class Finish {
+  activate,  // out = activation(x + bias)
+  slope,     // out = x * the activation's slope where its output is `other`
+  add,       // out += x
+  update,    // `out` is a parameter, and x its gradient
+};
+
+// All matrices have rows of stride 1. Where `out` is padded, so is all that lies beside it.
+struct Epilogue {
+  Finish kind = Finish::activate;
+  Matrix out;
+  Activation activation = Activation::linear;
+  const Real* bias = nullptr;  // optional
+  Matrix other;
+  Rule rule = Rule::sgd;
+  const math::Coefficients<Real>* coefficients = nullptr;
+  Real* slots[kMaxSlots] = {};  // laid out like `out`
+
+  FASTNN_INLINE bool only_stores() const {
+    return kind != Finish::add && kind != Finish::update && activation == Activation::linear;
+  }
+
+  // The same for the part from (i, j) on.
+  Epilogue from(Index i, Index j) const;
+};
+
+// Applies `epilogue` to the block `x`, which stands at (i, j) and does not cross a jump. `x` may
+// be that same block of `out`, and has padding if `out` has.
+void finish(const Epilogue& epilogue, Index i, Index j, const Real* x, Index x_stride, Index rows,
+            Index cols);
+
+// Applies `epilogue` to the sum, in order, of `count` padded matrices that lie `spacing` apart.
+void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
+                Index rows, Index cols);
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

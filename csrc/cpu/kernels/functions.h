@@ -1,0 +1,82 @@
+// Vector exp, tanh and log. NaN gives NaN. Errors are relative, in units of the dtype's epsilon.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+constexpr int kFractionBits = kIsFloat ? 23 : 52;
+constexpr Int kExponentBias = kIsFloat ? 127 : 1023;
+constexpr double kLn2 = 0.693147180559945309417;
+
+// Adding this to a small number rounds it to an integer, which then sits in the low bits.
+constexpr Real kRounder = Real(3) * Real(Int(1) << (kFractionBits - 1));
+
+// The sum of `coefficient(i) * x^i` for i below kTerms.
+template <int kTerms, class Coefficient>
+FASTNN_INLINE Vec polynomial(Vec x, Coefficient) {
+  Vec sum;
+  unrolled<kTerms>([&](auto i) FASTNN_LAMBDA {
+    constexpr Real c = Real(Coefficient{}(kTerms - 1 - decltype(i)::value));
+    sum = i == 0 ? Vec(c) : fma(sum, x, c);
+  });
+  return sum;
+}
+
+// exp(x) = 2^n * (1 + excess), where n is the integer nearest to x / ln 2.
+struct Exponential {
+  Bits n;  // in the low bits
+  Vec excess;
+
+  FASTNN_INLINE explicit Exponential(Vec x) {
+    // ln 2 in two parts. The first is short, so that its product with n is exact.
+    constexpr Real kHigh = Real(355) / 512, kLow = Real(-2.12194440054690582768e-4);
+    const Vec shifted = fma(x, Real(1 / kLn2), kRounder);
+    const Vec whole = shifted - kRounder;
+    const Vec r = fma(whole, -kLow, fma(whole, -kHigh, x));
+    // Taylor's series. As |r| <= ln 2 / 2, the first term left out is below epsilon / 7.
+    const Vec tail = polynomial<kIsFloat ? 6 : 12>(r, [](int i) {
+      double factorial = 1;
+      for (int k = 2; k <= i + 2; ++k) factorial *= k;
+      return 1 / factorial;
+    });
+    n = Bits(shifted.v);
+    excess = fma(r * r, tail, r);
+  }
+
+  // 2^(n + shift): zero just below the normal exponents, and infinity just above them.
+  FASTNN_INLINE Vec power(Int shift) const {
+    return Reals((n + Bits(Ints{} + (kExponentBias + shift))) << kFractionBits);
+  }
+};
+
+// Error at most 1. Results below 1.5 times the smallest normal number may be 0.
+FASTNN_INLINE Vec exp(Vec x) {
+  const Exponential e(
+      min(Real((kExponentBias + 2) * kLn2), max(Real((1 - kExponentBias) * kLn2), x)));
+  return fma(e.excess, 2, 2) * e.power(-1);  // 2^n itself can overflow where the result does not
+}
+
+// Error at most 3.
+FASTNN_INLINE Vec tanh(Vec x) {
+  constexpr Real kSaturated = kIsFloat ? 20 : 40;
+  const Exponential e(min(kSaturated, max(-kSaturated, x + x)));
+  const Vec power = e.power(0);
+  const Vec expm1 = fma(power, e.excess, power - 1);
+  return expm1 / (expm1 + 2);
+}
+
+// For positive normal numbers, with error at most 2. Infinity gives NaN.
+FASTNN_INLINE Vec log(Vec x) {
+  // x = 2^n * m, with m between sqrt(1/2) and sqrt(2).
+  const Bits one = Bits(Vec(1).v), root_half = Bits(Vec(Real(0.70710678118654752440)).v);
+  const Bits biased = (Bits(x.v) + (one - root_half)) >> kFractionBits;
+  const Vec m = Reals(Bits(x.v) + one - (biased << kFractionBits));
+  const Vec n = Vec(Reals(biased | Bits(Vec(kRounder).v))) - (kRounder + kExponentBias);
+  // log m = 2 atanh s, and |s| < 0.172.
+  const Vec s = (m - 1) / (m + 1);
+  const Vec tail = polynomial<kIsFloat ? 4 : 10>(s * s, [](int i) { return 2.0 / (2 * i + 3); });
+  return fma(n, Real(kLn2), fma(s * s * s, tail, s + s)) + (x - x);
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

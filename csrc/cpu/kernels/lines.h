@@ -1,0 +1,112 @@
+// Runs a formula that reduces over each row, such as softmax, without wasting lanes.
+//
+// The formula is written once, over a *line* of vectors. A wide row is one line, and reductions
+// run across the lanes. Narrow rows are transposed kLanes at a time, so that each lane holds a row
+// and reductions need no shuffles.
+#pragma once
+
+#include "cpu/kernels/matrix.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+constexpr Real kInfinity = Real(__builtin_inf());
+constexpr Index kNarrowLine = 32;
+
+// The numbers of scratch memory that a formula needs to keep one line.
+FASTNN_INLINE Index line_scratch(Index cols) {
+  return greatest(round_up(cols, kLanes), kNarrowLine * kLanes);
+}
+
+template <bool kTransposed>
+struct Line {
+  Index first_row;
+  int rows;
+  Index length;  // in numbers
+
+  // The column of each lane of the vector at `offset`.
+  FASTNN_INLINE Ints columns(Index offset) const {
+    return kTransposed ? Ints{} + Int(offset / kLanes) : lane_numbers() + Int(offset);
+  }
+
+  // Gives each lane its row's entry of `values`, which has one for each row of the matrix.
+  FASTNN_INLINE Ints spread(const Index* values) const {
+    Ints lanes = Ints{} + Int(values[first_row]);
+    if (kTransposed) {
+      for (int r = 1; r < rows; ++r) lanes[r] = Int(values[first_row + r]);
+    }
+    return lanes;
+  }
+
+  // Gives each lane the combination of the lanes that belong to its row.
+  template <class Lanes, class Combine>
+  FASTNN_INLINE Lanes by_row(Lanes x, const Combine& combine) const {
+    return kTransposed ? x : fold(x, combine);
+  }
+
+  // The sum over the rows of a value that by_row produced.
+  FASTNN_INLINE Real total(Vec x) const {
+    return (kTransposed ? sum_lanes(Part{rows}.keep(x, 0)) : x).v[0];
+  }
+
+  // Each row's sum of `term(offset, lanes)`, added in blocks.
+  template <class Term>
+  FASTNN_INLINE Vec sum(const Term& term) const {
+    constexpr Index kBlock = 64 * kLanes;
+    Vec all = 0;
+    for (Index start = 0; start < length; start += kBlock) {
+      Vec block = 0;
+      each_vector(least(kBlock, length - start), [&](Index i, auto lanes) FASTNN_LAMBDA {
+        block = block + lanes.keep(term(start + i, lanes), 0);
+      });
+      all = all + block;
+    }
+    return kTransposed ? all : sum_lanes(all);
+  }
+
+  // Each row's largest entry. A NaN may be passed over.
+  FASTNN_INLINE Vec largest(const Real* x) const {
+    Vec best = -kInfinity, other = best;  // two chains, to halve the latency
+    each_vector(length, [&](Index i, auto lanes) FASTNN_LAMBDA {
+      const Vec next = max(other, lanes.keep(lanes.load(x + i), -kInfinity));
+      other = best;
+      best = next;
+    });
+    return by_row(max(best, other).v, [](Vec a, Vec b) FASTNN_LAMBDA { return max(a, b).v; });
+  }
+
+  // The first column in which each row holds `value`, or a huge number.
+  FASTNN_INLINE Ints find(const Real* x, Vec value) const {
+    const auto lower = [](Ints a, Ints b) FASTNN_LAMBDA { return a < b ? a : b; };
+    const Ints none = Ints{} + Int(0x7fffffff);
+    Ints first = none;
+    each_vector(length, [&](Index i, auto lanes) FASTNN_LAMBDA {
+      first = lower(first, lanes.keep(lanes.load(x + i), -kInfinity) == value ? columns(i) : none);
+    });
+    return by_row(first, lower);
+  }
+};
+
+// Calls `formula(line, x, y, out)` for the lines of up to two inputs and an output. `y` and `out`
+// are optional, and `out` may be an input.
+template <class Formula>
+FASTNN_INLINE void each_line(const Matrix& x, const Matrix& y, const Matrix& out, Index rows,
+                             Index cols, const Formula& formula) {
+  if (cols > kNarrowLine) {
+    for (Index i = 0; i < rows; ++i) {
+      formula(Line<false>{i, 1, cols}, x.at(i, 0), y.from(i).data, out.from(i).data);
+    }
+    return;
+  }
+  alignas(64) Real buffers[2][kNarrowLine * kLanes];
+  const Matrix first{buffers[0], 1, kLanes, 0, true}, second{buffers[1], 1, kLanes, 0, true};
+  for (Index i = 0; i < rows; i += kLanes) {
+    const int count = int(least(kLanes, rows - i));
+    copy(first, x.from(i), count, cols);
+    if (y) copy(second, y.from(i), count, cols);
+    formula(Line<true>{i, count, cols * kLanes}, first.data, y ? second.data : nullptr,
+            out ? first.data : nullptr);
+    if (out) copy(out.from(i), first, count, cols);
+  }
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,152 @@
+#include "cpu/kernels/product.h"
+
+#include "cpu/kernels/tiles.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+// A block of A stays in L2 while the strips of B pass, and each packed strip serves all its rows.
+// Sums restart with each block of depth, which keeps long ones accurate.
+constexpr Index kBlockDepth = 256;
+constexpr Index kBlockRows = (kIsFloat ? 88 : 44) * kTileRows;
+constexpr Index kBlockCols = 512;
+constexpr Index kPackedStride = kBlockDepth + kLineLength;
+
+// Dot products spread each sum over the lanes, so their blocks can be deeper.
+constexpr Index kDotDepth = 128 * kLanes;
+constexpr Index kDotBlockRows = 64, kDotBlockCols = 2 * kLanes;
+
+constexpr Index kScratchA = kBlockRows * kPackedStride;
+constexpr Index kScratchB = greatest(kBlockDepth * kStrip, kDotBlockCols* padded_stride(kDotDepth));
+static_assert(kDotBlockRows * padded_stride(kDotDepth) <= kScratchA);
+
+// The size of the fewest equal blocks, each at most `limit` and a multiple of `unit`.
+FASTNN_INLINE Index even_block(Index total, Index limit, Index unit) {
+  return total <= limit ? total : round_up(ceil_div(total, ceil_div(total, limit)), unit);
+}
+
+FASTNN_INLINE Matrix packed(Real* memory, Index stride, const Matrix& source, Index rows,
+                            Index cols) {
+  const Matrix target{memory, stride, 1, 0, true};
+  copy(target, source, rows, cols);
+  return target;
+}
+
+// Multiplies a block of A by one strip of B, which stands at column `j`. `partial` carries the
+// sums from one block of depth to the next.
+void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, Index depth,
+                    Real* partial, bool first, bool last, const Epilogue& epilogue, Index j) {
+  alignas(64) Real buffer[kTileRows * kStrip];
+  const Matrix& out = epilogue.out;
+  const bool direct =
+      epilogue.only_stores() && !epilogue.bias && (out.padded || cols % kLanes == 0);
+  const int vectors = int(ceil_div(cols, kLanes));
+  Tile tile{depth, nullptr, a.row, a.col, b.data, b.row, nullptr, kStrip, buffer, kStrip};
+  if (last && direct) tile.c_row = out.row;
+  for (Index i = 0; i < rows;) {
+    // Two middling tiles are faster than a full one and a sliver.
+    const Index left = rows - i;
+    const int height = int(left <= kTileRows ? left : least(kTileRows, (left + 1) / 2));
+    tile.a = a.data + i * a.row;
+    if (!first) tile.earlier = partial + i * kStrip;
+    tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer;
+    multiply_tile(tile, height, vectors);
+    if (last && !direct) finish(epilogue, i, j, buffer, kStrip, height, cols);
+    i += height;
+  }
+}
+
+void multiply_block(const Job& job, Real* scratch) {
+  Real *const scratch_b = scratch, *const scratch_a = scratch_b + kScratchB;
+  Real* const partials = scratch_a + kScratchA;
+  const bool pack_a = job.cols > 3 * kStrip && (job.a.col != 1 || crowds_cache(job.a.row));
+  const bool b_is_awkward =
+      job.b.row > 2 * kStrip || job.b.row % kLanes || std::uintptr_t(job.b.data) % kVectorBytes;
+  const bool pack_b = job.b.col != 1 || (b_is_awkward && job.rows > 4 * kTileRows);
+
+  const Index step = even_block(job.depth, kBlockDepth, kStrip);
+  for (Index k = 0; k < job.depth; k += step) {
+    const Index depth = least(step, job.depth - k);
+    Matrix a = job.a.from(0, k);
+    if (pack_a) a = packed(scratch_a, kPackedStride, a, job.rows, depth);
+    for (Index j = 0; j < job.cols; j += kStrip) {
+      const Index cols = least(kStrip, job.cols - j);
+      Matrix b = job.b.from(k, j);
+      if (pack_b || (cols % kLanes && !b.padded)) {
+        b = packed(scratch_b, round_up(cols, kLanes), b, depth, cols);
+      }
+      multiply_strip(a, b, job.rows, cols, depth, partials + j * job.rows, k == 0,
+                     k + depth == job.depth, job.epilogue, j);
+    }
+  }
+}
+
+void multiply_by_tiles(const Job& job, Real* scratch) {
+  if (job.rows <= kBlockRows && job.cols <= kBlockCols) return multiply_block(job, scratch);
+  const Index height = even_block(job.rows, kBlockRows, kTileRows);
+  const Index width = even_block(job.cols, kBlockCols, kStrip);
+  for (Index j = 0; j < job.cols; j += width) {
+    for (Index i = 0; i < job.rows; i += height) {
+      multiply_block(job.part(i, j, least(height, job.rows - i), least(width, job.cols - j)),
+                     scratch);
+    }
+  }
+}
+
+void multiply_by_dots(const Job& job, Real* scratch) {
+  alignas(64) Real sums[kDotBlockRows * kDotBlockCols];
+  const Index stride = padded_stride(least(job.depth, kDotDepth));
+  for (Index j = 0; j < job.cols; j += kDotBlockCols) {
+    const Index cols = least(kDotBlockCols, job.cols - j), width = round_up(cols, kLanes);
+    Matrix b;
+    for (Index i = 0; i < job.rows; i += kDotBlockRows) {
+      const Index rows = least(kDotBlockRows, job.rows - i);
+      // Stale bits in the padding could be slow subnormals.
+      for (Index r = 1; r <= rows; ++r) store(sums + r * width - kLanes, 0);
+      for (Index k = 0; k < job.depth; k += kDotDepth) {
+        const Index depth = least(kDotDepth, job.depth - k);
+        Matrix a = job.a.from(i, k);
+        if (a.col != 1) a = packed(scratch + kScratchB, stride, a, rows, depth);
+        if (i == 0 || job.depth > kDotDepth) {
+          b = job.b.from(k, j).transposed();
+          if (b.col != 1 || b.jump) b = packed(scratch, stride, b, cols, depth);
+        }
+        multiply_dots(
+            {depth, a.data, a.row, 1, b.data, b.row, k ? sums : nullptr, width, sums, width}, rows,
+            cols);
+      }
+      finish(job.epilogue, i, j, sums, width, rows, cols);
+    }
+  }
+}
+
+}  // namespace
+
+const Index kProductScratch = kScratchB + kScratchA + kBlockRows * kBlockCols;
+
+bool is_narrow(Index cols, Index depth) {
+  // Both sides count vector instructions for each row. Summing the lanes takes about three.
+  return cols <= kDotBlockCols &&
+         8 * cols * (ceil_div(depth, kLanes) + 3) < 7 * depth * ceil_div(cols, kLanes);
+}
+
+Job Job::part(Index i, Index j, Index part_rows, Index part_cols) const {
+  return {a.from(i, 0), b.from(0, j), part_rows, part_cols, depth, method, epilogue.from(i, j)};
+}
+
+double Job::cycles() const {
+  const double m = double(rows), n = double(cols), k = double(depth);
+  const double finishing = epilogue.kind == Finish::update ? 10 : 3;
+  return (m * n * (k / 2 + finishing) + 2 * (m + n) * k) / kLanes;
+}
+
+Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epilogue) {
+  static Real one = 1;
+  return {{&one, 0, 0}, x, 1, cols, rows, Method::tiles, epilogue};
+}
+
+void multiply(const Job& job, Real* scratch) {
+  job.method == Method::tiles ? multiply_by_tiles(job, scratch) : multiply_by_dots(job, scratch);
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

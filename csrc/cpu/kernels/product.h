@@ -1,0 +1,40 @@
+// A matrix product on one thread: blocking for the caches, packing, and the epilogue.
+#pragma once
+
+#include "cpu/kernels/epilogue.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+// An entry's rounding depends on the method and the depth alone, so a product may be cut into
+// parts in any way.
+enum class Method { tiles, dots };
+
+// Whether so few columns fill so few lanes that dot products are faster.
+bool is_narrow(Index cols, Index depth);
+
+// For this many rows or fewer, dot products are faster than transposing B.
+constexpr Index kFewRows = 8;
+
+// The epilogue is applied to a @ b, where `a` is rows x depth and `b` is depth x cols.
+struct Job {
+  Matrix a, b;  // `a` has no jumps
+  Index rows, cols, depth;
+  Method method;
+  Epilogue epilogue;
+
+  // `j` starts a strip.
+  Job part(Index i, Index j, Index rows, Index cols) const;
+
+  // A rough time on one core.
+  double cycles() const;
+};
+
+// The job whose one row is the column sums of `x`.
+Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epilogue);
+
+// The numbers of aligned scratch memory that `multiply` may touch.
+extern const Index kProductScratch;
+
+void multiply(const Job& job, Real* scratch);
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,106 @@
+#include "cpu/kernels/tiles.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+template <int kRows, int kVectors>
+void tile_kernel(const Tile& t) {
+  Vec sums[kRows][kVectors];
+  const auto each_sum = [&](const auto& body) FASTNN_LAMBDA {
+    unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { body(sums[r][v], r, v * kLanes); });
+    });
+  };
+  each_sum([](Vec& sum, int, int) FASTNN_LAMBDA { sum = 0; });
+
+  const Real *a = t.a, *b = t.b;
+  const Index a_row = t.a_row, a_col = t.a_col, b_row = t.b_row;
+  Index remaining = t.depth;
+  do {
+    Vec row[kVectors];
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { row[v] = load(b + v * kLanes); });
+    unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
+      const Vec factor = a[r * a_row];
+      unrolled<kVectors>([&](auto v)
+                             FASTNN_LAMBDA { sums[r][v] = fma(factor, row[v], sums[r][v]); });
+    });
+    a += a_col;
+    b += b_row;
+  } while (--remaining);
+
+  if (const Real* const earlier = t.earlier) {
+    const Index stride = t.earlier_row;
+    each_sum([&](Vec& sum, int r, int j)
+                 FASTNN_LAMBDA { sum = sum + load(earlier + r * stride + j); });
+  }
+  Real* const c = t.c;
+  const Index stride = t.c_row;
+  each_sum([&](Vec& sum, int r, int j) FASTNN_LAMBDA { store(c + r * stride + j, sum); });
+}
+
+constexpr int kDotRows = 4, kDotCols = kRegisters / 8;
+
+template <int kRows, int kCols>
+void dot_kernel(const Tile& t, Index i, Index j) {
+  constexpr int kCount = kRows * kCols;
+  Vec sums[kCount];
+  unrolled<kCount>([&](auto s) FASTNN_LAMBDA { sums[s] = 0; });
+
+  const Index a_row = t.a_row, b_row = t.b_row;
+  const Real *const a = t.a + i * a_row, *const b = t.b + j * b_row;
+  each_vector(t.depth, [&](Index k, auto lanes) FASTNN_LAMBDA {
+    Vec column[kCols];
+    unrolled<kCols>([&](auto c) FASTNN_LAMBDA { column[c] = lanes.load(b + c * b_row + k); });
+    unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
+      const Vec row = lanes.load(a + r * a_row + k);
+      unrolled<kCols>([&](auto c) FASTNN_LAMBDA {
+        sums[r * kCols + c] = fma(row, column[c], sums[r * kCols + c]);
+      });
+    });
+  });
+
+  Real totals[round_up(kCount, kLanes)];
+  unrolled<ceil_div(kCount, kLanes)>([&](auto group) FASTNN_LAMBDA {
+    constexpr int kFirst = decltype(group)::value * kLanes;
+    store(totals + kFirst, sum_each<least(kLanes, kCount - kFirst)>(sums + kFirst));
+  });
+  for (int r = 0; r < kRows; ++r) {
+    Real* const row = totals + r * kCols;
+    if (t.earlier) {
+      for (int c = 0; c < kCols; ++c) row[c] += t.earlier[(i + r) * t.earlier_row + j + c];
+    }
+    __builtin_memcpy(t.c + (i + r) * t.c_row + j, row, kCols * sizeof(Real));
+  }
+}
+
+template <int kRows>
+FASTNN_INLINE void dot_rows(const Tile& t, Index i, Index cols) {
+  Index j = 0;
+  for (; j + kDotCols <= cols; j += kDotCols) dot_kernel<kRows, kDotCols>(t, i, j);
+  unrolled<kDotCols - 1>([&](auto c) FASTNN_LAMBDA {
+    if (cols - j == c + 1) dot_kernel<kRows, decltype(c)::value + 1>(t, i, j);
+  });
+}
+
+template <int... kShape>
+FASTNN_INLINE void call_tile_kernel(const Tile& tile, int shape,
+                                    std::integer_sequence<int, kShape...>) {
+  static constexpr void (*kKernels[])(const Tile&) = {
+      tile_kernel<kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
+  kKernels[shape](tile);
+}
+
+}  // namespace
+
+void multiply_tile(const Tile& tile, int rows, int vectors) {
+  call_tile_kernel(tile, (rows - 1) * kTileVectors + vectors - 1,
+                   std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+}
+
+void multiply_dots(const Tile& tile, Index rows, Index cols) {
+  Index i = 0;
+  for (; i + kDotRows <= rows; i += kDotRows) dot_rows<kDotRows>(tile, i, cols);
+  for (; i < rows; ++i) dot_rows<1>(tile, i, cols);
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

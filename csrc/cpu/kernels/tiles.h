@@ -1,0 +1,28 @@
+// The two innermost loops of a product. Each keeps its sums in registers.
+#pragma once
+
+#include "cpu/kernels/matrix.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+// c = a @ b + earlier, for a tile of up to kTileRows rows and kTileVectors whole vectors.
+// No alignment is needed. `earlier` is optional, and may be `c`.
+struct Tile {
+  Index depth;  // at least 1
+  const Real* a;
+  Index a_row, a_col;
+  const Real* b;  // its rows have stride 1
+  Index b_row;
+  const Real* earlier;
+  Index earlier_row;
+  Real* c;
+  Index c_row;
+};
+void multiply_tile(const Tile& tile, int rows, int vectors);
+
+// The same for any rows and columns, where `b` is stored transposed: each entry is a dot product
+// of two runs of stride 1, so no lanes are wasted however few the columns. `a_col` is unused, and
+// `b_row` is the distance between columns.
+void multiply_dots(const Tile& tile, Index rows, Index cols);
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,266 @@
+// The vector type of this build. Every intrinsic that the kernels use is in this file.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "math/scalar.h"
+
+#ifdef __x86_64__
+#pragma GCC diagnostic push
+#ifndef __clang__  // GCC 12 warns about the undefined lanes in its own AVX-512 header
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#else
+#include <arm_neon.h>
+#endif
+
+// For lambdas in inner loops.
+#define FASTNN_LAMBDA __attribute__((always_inline))
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+using Real = FASTNN_REAL;
+constexpr bool kIsFloat = sizeof(Real) == 4;
+using Int = std::conditional_t<kIsFloat, std::int32_t, std::int64_t>;
+
+// FASTNN_INTRINSIC(name) is the intrinsic of that name for this build's width and dtype.
+#define FASTNN_PASTE(a, b, c) a##b##c
+#define FASTNN_JOIN(a, b, c) FASTNN_PASTE(a, b, c)
+#define FASTNN_INTRINSIC(name) FASTNN_JOIN(FASTNN_PREFIX, name, FASTNN_JOIN(FASTNN_, FASTNN_REAL, ))
+#ifdef __x86_64__
+#define FASTNN_float _ps
+#define FASTNN_double _pd
+#else
+#define FASTNN_float q_f32
+#define FASTNN_double q_f64
+#endif
+
+#if defined(__AVX512F__)
+#define FASTNN_PREFIX _mm512_
+constexpr int kVectorBytes = 64, kRegisters = 32;
+#elif defined(__AVX2__)
+#define FASTNN_PREFIX _mm256_
+constexpr int kVectorBytes = 32, kRegisters = 16;
+#elif defined(__x86_64__)
+#define FASTNN_PREFIX _mm_
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#else
+#define FASTNN_PREFIX v
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#endif
+
+constexpr int kLanes = kVectorBytes / sizeof(Real);
+constexpr int kLineLength = 64 / sizeof(Real);  // the numbers in a cache line
+
+typedef Real Reals __attribute__((vector_size(kVectorBytes)));
+typedef Real UnalignedReals __attribute__((vector_size(kVectorBytes), aligned(sizeof(Real))));
+typedef Int Ints __attribute__((vector_size(kVectorBytes)));
+typedef std::make_unsigned_t<Int> Bits __attribute__((vector_size(kVectorBytes)));
+
+// A class, so that the formulas in math/ find the functions below and `Vec(1)` fills every lane.
+struct Vec {
+  Reals v;
+
+  Vec() = default;
+  FASTNN_INLINE Vec(Reals lanes) : v(lanes) {}
+  FASTNN_INLINE Vec(Real value) : v(value - Reals{}) {}
+
+  friend FASTNN_INLINE Vec operator+(Vec a, Vec b) { return a.v + b.v; }
+  friend FASTNN_INLINE Vec operator-(Vec a, Vec b) { return a.v - b.v; }
+  friend FASTNN_INLINE Vec operator*(Vec a, Vec b) { return a.v * b.v; }
+  friend FASTNN_INLINE Vec operator/(Vec a, Vec b) { return a.v / b.v; }
+  friend FASTNN_INLINE Vec operator-(Vec a) { return -a.v; }
+  friend FASTNN_INLINE auto operator<(Vec a, Vec b) { return a.v < b.v; }
+  friend FASTNN_INLINE auto operator>(Vec a, Vec b) { return a.v > b.v; }
+  friend FASTNN_INLINE auto operator>=(Vec a, Vec b) { return a.v >= b.v; }
+  friend FASTNN_INLINE auto operator==(Vec a, Vec b) { return a.v == b.v; }
+};
+
+using Mask = decltype(Reals{} < Reals{});
+
+FASTNN_INLINE Vec select(Mask mask, Vec yes, Vec no) { return mask ? yes.v : no.v; }
+FASTNN_INLINE Vec sqrt(Vec x) { return Reals(FASTNN_INTRINSIC(sqrt)(x.v)); }
+
+// These two give NaN where `x` is NaN.
+FASTNN_INLINE Vec max(Vec bound, Vec x) { return Reals(FASTNN_INTRINSIC(max)(bound.v, x.v)); }
+FASTNN_INLINE Vec min(Vec bound, Vec x) { return Reals(FASTNN_INTRINSIC(min)(bound.v, x.v)); }
+
+// a * b + c, rounded once except on baseline x86-64.
+FASTNN_INLINE Vec fma(Vec a, Vec b, Vec c) {
+#if defined(__FMA__)
+  return Reals(FASTNN_INTRINSIC(fmadd)(a.v, b.v, c.v));
+#elif defined(__x86_64__)
+  return a * b + c;
+#else
+  return Reals(FASTNN_INTRINSIC(fma)(c.v, a.v, b.v));
+#endif
+}
+
+using LaneNumbers = std::make_integer_sequence<int, kLanes>;
+
+template <int... kLane>
+FASTNN_INLINE Ints lane_numbers(std::integer_sequence<int, kLane...>) {
+  return Ints{kLane...};
+}
+FASTNN_INLINE Ints lane_numbers() { return lane_numbers(LaneNumbers{}); }
+
+// Whole and Part have the same members, so one loop body serves a row's vectors and its tail.
+struct Whole {
+  FASTNN_INLINE Vec load(const Real* p) const {
+    return *reinterpret_cast<const UnalignedReals*>(p);
+  }
+  FASTNN_INLINE void store(Real* p, Vec x) const { *reinterpret_cast<UnalignedReals*>(p) = x.v; }
+  FASTNN_INLINE Vec keep(Vec x, Vec) const { return x; }
+};
+
+// The first `count` lanes. A load gives zero in the others, and neither touches their memory.
+struct Part {
+  int count;
+
+  FASTNN_INLINE Vec keep(Vec x, Vec others) const { return select(mask(), x, others); }
+#if defined(__AVX512F__)
+  FASTNN_INLINE Vec load(const Real* p) const {
+    return Reals(FASTNN_INTRINSIC(maskz_loadu)((1u << count) - 1, p));
+  }
+  FASTNN_INLINE void store(Real* p, Vec x) const {
+    FASTNN_INTRINSIC(mask_storeu)(p, (1u << count) - 1, x.v);
+  }
+#elif defined(__AVX2__)
+  FASTNN_INLINE Vec load(const Real* p) const {
+    return Reals(FASTNN_INTRINSIC(maskload)(p, __m256i(mask())));
+  }
+  FASTNN_INLINE void store(Real* p, Vec x) const {
+    FASTNN_INTRINSIC(maskstore)(p, __m256i(mask()), x.v);
+  }
+#else
+  FASTNN_INLINE Vec load(const Real* p) const {
+    Reals x{};
+    for (int lane = 0; lane < kLanes; ++lane) x[lane] = lane < count ? p[lane] : 0;
+    return x;
+  }
+  FASTNN_INLINE void store(Real* p, Vec x) const {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (lane < count) p[lane] = x.v[lane];
+    }
+  }
+#endif
+
+ private:
+  FASTNN_INLINE Mask mask() const { return lane_numbers() < Int(count); }
+};
+
+FASTNN_INLINE Vec load(const Real* p) { return Whole{}.load(p); }
+FASTNN_INLINE void store(Real* p, Vec x) { Whole{}.store(p, x); }
+
+// Calls `body(offset, lanes)` over `count` numbers, where `lanes` is a Whole or a last Part.
+template <class Body>
+FASTNN_INLINE void each_vector(Index count, const Body& body) {
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, Whole{});
+  if (i < count) body(i, Part{int(count - i)});
+}
+
+// Calls `body(i)` for each i below kCount, unrolled, so that arrays indexed by i stay in registers.
+template <int kCount, class Body>
+FASTNN_INLINE void unrolled(const Body& body) {
+  [&]<int... kI>(std::integer_sequence<int, kI...>) FASTNN_LAMBDA {
+    (body(std::integral_constant<int, kI>{}), ...);
+  }(std::make_integer_sequence<int, kCount>{});
+}
+
+// Picks lanes from `a`, numbered from 0, and `b`, numbered from kLanes.
+template <int... kSource, class Lanes>
+FASTNN_INLINE Lanes shuffle(Lanes a, Lanes b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kSource...);
+#else
+  return __builtin_shuffle(a, b, Ints{kSource...});
+#endif
+}
+
+// Trades the odd runs of kRun lanes in `a` for the even runs in `b`. Doing so for each power of
+// two transposes a square; adding the pair after each trade sums lanes.
+template <int kRun, class Lanes>
+FASTNN_INLINE void trade(Lanes& a, Lanes& b) {
+  [&]<int... kLane>(std::integer_sequence<int, kLane...>) FASTNN_LAMBDA {
+    const Lanes even = shuffle<(kLane & kRun ? kLanes + kLane - kRun : kLane)...>(a, b);
+    b = shuffle<(kLane & kRun ? kLanes + kLane : kLane + kRun)...>(a, b);
+    a = even;
+  }(LaneNumbers{});
+}
+
+template <int kRun = 1>
+FASTNN_INLINE void transpose(Vec (&rows)[kLanes]) {
+  if constexpr (kRun < kLanes) {
+    unrolled<kLanes>([&](auto i) FASTNN_LAMBDA {
+      if constexpr (!(i & kRun)) trade<kRun>(rows[i].v, rows[i + kRun].v);
+    });
+    transpose<2 * kRun>(rows);
+  }
+}
+
+// Combines all lanes, and gives the result in every lane.
+template <int kRun = 1, class Lanes, class Combine>
+FASTNN_INLINE Lanes fold(Lanes x, const Combine& combine) {
+  if constexpr (kRun < kLanes) {
+    Lanes other = x;
+    trade<kRun>(x, other);
+    return fold<2 * kRun>(Lanes(combine(x, other)), combine);
+  } else {
+    return x;
+  }
+}
+
+FASTNN_INLINE Vec sum_lanes(Vec x) {
+  return fold(x.v, [](Reals a, Reals b) FASTNN_LAMBDA { return a + b; });
+}
+
+// Lane i of the result is the sum of the lanes of `x[i]`, added in the order of sum_lanes.
+template <int kCount, int kRun = 1>
+FASTNN_INLINE Vec sum_each(Vec* x) {
+  if constexpr (kRun < kLanes) {
+    unrolled<(kCount + 1) / 2>([&](auto i) FASTNN_LAMBDA {
+      Vec a = x[2 * i], b = x[least(2 * i + 1, kCount - 1)];
+      trade<kRun>(a.v, b.v);
+      x[i] = a + b;
+    });
+    return sum_each<(kCount + 1) / 2, 2 * kRun>(x);
+  } else {
+    return x[0];
+  }
+}
+
+// Notes whether every lane it is shown is finite.
+class FiniteCheck {
+ public:
+  FASTNN_INLINE void add(Vec x) { seen_ |= Bits((x - x).v); }  // x - x is zero or NaN
+  FASTNN_INLINE bool passed() const { return sum_lanes(Reals(seen_)).v[0] == 0; }
+
+ private:
+  Bits seen_{};
+};
+
+template <class Source>
+FASTNN_INLINE Vec load_converted(const Source* p) {
+#ifdef __AVX2__  // GCC converts bytes one at a time unless they are widened for it
+  if constexpr (sizeof(Source) == 1) {
+    __m128i bytes{};
+    __builtin_memcpy(&bytes, p, kLanes);
+    typedef std::int32_t Words __attribute__((vector_size(4 * kLanes)));
+    const auto wide = FASTNN_JOIN(FASTNN_PREFIX, cvtepu8_epi32, )(bytes);
+    Words words;
+    __builtin_memcpy(&words, &wide, sizeof words);
+    return __builtin_convertvector(words, Reals);
+  }
+#endif
+  Reals x;
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] = Real(p[lane]);
+  return x;
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,53 @@
+#include "cpu/schedule/crew.h"
+
+#include "cpu/kernels/lines.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+Matrix make_matrix(Arena& arena, Index rows, Index cols) {
+  const Index stride = padded_stride(cols);
+  return {arena.take<Real>(rows * stride), stride, 1, 0, true};
+}
+
+Scratch::Scratch(Arena& arena, int threads, Index cols, bool for_products)
+    : size_(round_up(greatest(line_scratch(cols), for_products ? kProductScratch : 0),
+                     2 * kLineLength)),
+      memory_(arena.take<Real>(threads * size_)) {}
+
+Index Crew::pieces_for(double cycles) const {
+  // One piece for each thread keeps data in place. Long work gets a few more, so that a slow
+  // thread can be helped, and no piece runs so long that an interrupt would wait.
+  constexpr double kSmallest = 1500, kWorthSharing = 1e6, kLongest = 2e8;
+  if (cycles < kSmallest * team.size) return greatest(1, Index(cycles / kSmallest));
+  const double each = cycles / team.size;
+  const Index for_balance = team.size > 1 ? least(4, Index(each / kWorthSharing)) : 1;
+  return team.size * greatest(for_balance, 1 + Index(each / kLongest));
+}
+
+void Crew::multiply(const Job& job, const Job* rider) const {
+  const auto whole = [&](Index) {
+    FASTNN_BUILD::multiply(job, scratch);
+    if (rider) FASTNN_BUILD::multiply(*rider, scratch);
+  };
+  if (!shared_) return whole(0);
+  const Index pieces = pieces_for(job.cycles());
+  if (pieces == 1) return team.each(1, whole);
+
+  // Columns are cut first, so that a thread meets the same weights in every product. Tall jobs
+  // are also cut by rows, which costs nothing while each piece keeps a few hundred.
+  const Index strips = ceil_div(job.cols, kStrip);
+  Index across = least(pieces, strips);
+  while (across % 2 == 0 && across > team.size && job.rows * across / pieces >= 1024) across /= 2;
+  while (pieces % across && strips < 4 * team.size) --across;
+  const Index down = least(ceil_div(pieces, across), ceil_div(job.rows, kTileRows));
+  team.each(across * down, [&](Index piece) {
+    const Span cols(job.cols, piece / down, across, kStrip);
+    const Span rows(job.rows, piece % down, down, kTileRows);
+    FASTNN_BUILD::multiply(job.part(rows.first, cols.first, rows.count, cols.count), scratch);
+    if (rider && rows.first == 0) {
+      FASTNN_BUILD::multiply(rider->part(0, cols.first, 1, cols.count), scratch);
+    }
+  });
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,68 @@
+// Runs a job either on the calling thread or cut up among its team. The results are the same.
+#pragma once
+
+#include "cpu/arena.h"
+#include "cpu/kernels/product.h"
+#include "cpu/threads.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+// The part of `total` that belongs to one of `parts`, cut at multiples of `unit`.
+struct Span {
+  Index first, count;
+
+  FASTNN_INLINE Span(Index total, Index part, Index parts, Index unit = 1)
+      : first(0), count(total) {
+    if (parts == 1) return;
+    const Index units = ceil_div(total, unit);
+    first = least(total, units * part / parts * unit);
+    count = least(total, units * (part + 1) / parts * unit) - first;
+  }
+};
+
+// Padded working memory.
+Matrix make_matrix(Arena& arena, Index rows, Index cols);
+
+// Scratch memory for each thread: enough for a product, or for a line of `cols`.
+class Scratch {
+ public:
+  Scratch(Arena& arena, int threads, Index cols, bool for_products = true);
+  FASTNN_INLINE Real* of(const Team& team) const { return memory_ + team.thread * size_; }
+
+ private:
+  Index size_;
+  Real* memory_;
+};
+
+class Crew {
+ public:
+  Team& team;
+  Real* const scratch;
+
+  FASTNN_INLINE Crew(Team& team, Real* scratch, bool shared = true)
+      : team(team), scratch(scratch), shared_(shared) {}
+
+  // For use inside a piece.
+  FASTNN_INLINE Crew alone() const { return {team, scratch, false}; }
+
+  // `rider` has one row, and is run along with `job`. On a team, the two have the same columns.
+  void multiply(const Job& job, const Job* rider = nullptr) const;
+
+  // Calls `work(first, count)` over `total` items that each take about `cycles`.
+  template <class Work>
+  FASTNN_INLINE void each_span(Index total, double cycles, Index unit, const Work& work) const {
+    if (!shared_) return work(Index(0), total);
+    const Index parts = least(pieces_for(double(total) * cycles), ceil_div(total, unit));
+    team.each(parts, [&](Index part) {
+      const Span span(total, part, parts, unit);
+      work(span.first, span.count);
+    });
+  }
+
+ private:
+  Index pieces_for(double cycles) const;
+
+  const bool shared_;
+};
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

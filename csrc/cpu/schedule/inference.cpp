@@ -1,0 +1,40 @@
+// Predicting and evaluating. Both read the weights where they are.
+#include "cpu/schedule/entries.h"
+#include "cpu/schedule/pass.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+// Calls `use(pass, block)` for every block of the examples.
+template <class Use>
+Outcome infer(const Context& context, const Plan& plan, const Examples& examples, const Use& use) {
+  Arena arena;
+  const Layout layout = layout_inference(plan, examples.count);
+  const Pass pass(arena, plan, view_weights(arena, plan), examples, layout, false);
+  return pass.outcome(run_team({layout.threads, false, &context}, [&](Team& team) {
+    for (Index first = 0; first < examples.count; first += layout.batch) {
+      if (first && !team.keep_going()) break;
+      pass.forward(pass.crew(team), first, least(layout.batch, examples.count - first),
+                   [&](const Block& block) { use(pass, block); });
+    }
+  }));
+}
+
+}  // namespace
+
+Outcome entries::predict(const Context& context, const Plan& plan, const Examples& examples,
+                         const Tensor& out) {
+  return infer(context, plan, examples, [&](const Pass&, const Block& block) {
+    copy(view(out).from(block.position), block.buffers.values[plan.stage_count],
+         block.numbers.count, out.cols);
+  });
+}
+
+Outcome entries::evaluate(const Context& context, const Plan& plan, const Examples& examples,
+                          const Objective& objective) {
+  return infer(context, plan, examples, [&](const Pass& pass, const Block& block) {
+    pass.score_block(block, objective, examples.count);
+  });
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,97 @@
+#include "cpu/schedule/layout.h"
+
+#include "cpu/kernels/gather.h"
+#include "cpu/schedule/stages.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+// Head weights this small always stay in cache. Up to the larger size they share L2 with their
+// gradients and a block, and belong to the head if the batch outweighs them.
+constexpr Index kSmallHeadBytes = 64 << 10, kLargeHeadBytes = 320 << 10;
+constexpr Index kBlockBytes = 256 << 10;
+
+// Threads meet a few times in each step, so each needs a microsecond or so of work.
+constexpr double kCyclesPerShare = 5000;
+
+Index weight_bytes(const Stage& stage) {
+  return stage.kind == StageKind::dense ? stage.inputs * stage.outputs * Index(sizeof(Real)) : 0;
+}
+
+int body_size(const Plan& plan, Index batch) {
+  Index bytes = 0;
+  for (int i = plan.stage_count; i > 0; --i) {
+    const Stage& stage = plan.stages[i - 1];
+    bytes += weight_bytes(stage);
+    const bool outweighed =
+        2 * stage.inputs * stage.outputs <= batch * (stage.inputs + stage.outputs);
+    if (bytes > kSmallHeadBytes && weight_bytes(stage) &&
+        (bytes > kLargeHeadBytes || !outweighed)) {
+      return i;
+    }
+  }
+  return 0;
+}
+
+// `copies` buffers of each width should fit the cache, but products need some rows to be fast.
+Index block_rows(const Plan& plan, int body, int copies, Index fewest, Index most) {
+  Index width = body ? 0 : padded_stride(plan.stages[0].inputs);
+  for (int i = body; i < plan.stage_count; ++i) {
+    width += copies * padded_stride(plan.stages[i].outputs);
+  }
+  return least(most, greatest(fewest, kBlockBytes / greatest(1, width * Index(sizeof(Real)))));
+}
+
+double head_cycles(const Plan& plan, int body, Index rows) {
+  const double loss = 20 + double(plan.stages[plan.stage_count - 1].outputs) * 12 / kLanes;
+  return pass_cycles(plan, body, plan.stage_count, rows) + loss * double(rows);
+}
+
+}  // namespace
+
+double pass_cycles(const Plan& plan, int first, int last, Index rows) {
+  double cycles = first == 0 && last > 0 ? double(rows * plan.stages[0].inputs) * 4 / kLanes : 0;
+  for (int i = first; i < last; ++i) {
+    // Reading the weights costs as much as a few rows.
+    cycles += forward_cycles(plan.stages[i]) * double(rows + 3);
+  }
+  return cycles;
+}
+
+Layout layout_training(const Plan& plan, Index batch, Index count) {
+  Layout layout{body_size(plan, batch), batch, 1};
+  // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
+  const double head = 2.5 * head_cycles(plan, layout.body, batch);
+  for (Index& n = layout.pieces; n < 64; n *= 2) {
+    const Index fewest_rows = n == 1 ? 24 : n < 8 ? 96 : 256;
+    if (batch < 2 * n * fewest_rows || head < 4 * double(n) * kCyclesPerShare) break;
+  }
+  layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
+
+  const double body = 3 * pass_cycles(plan, 0, layout.body, batch + 4);
+  const double shares = layout.body ? body / (2 * kCyclesPerShare * layout.body) : 0;
+  const int available = threads_for((body + head) * double(ceil_div(count, batch)));
+  layout.threads = int(least(available, greatest(layout.pieces, Index(shares))));
+  return layout;
+}
+
+Layout layout_inference(const Plan& plan, Index count) {
+  Index bytes = 0;
+  for (int i = 0; i < plan.stage_count; ++i) bytes += weight_bytes(plan.stages[i]);
+  // Without gradients to sum, cutting by rows is best whenever each thread gets enough of them.
+  const bool by_rows = count >= (bytes > kLargeHeadBytes * 4 ? 32 * kGatherRows : 256);
+  Layout layout{by_rows ? 0 : body_size(plan, count)};
+  layout.batch = layout.body ? least(count, 8 * kGatherRows) : count;
+  const double head = head_cycles(plan, layout.body, layout.batch);
+  const bool is_heavy = !layout.body && bytes > kLargeHeadBytes * 4;
+  const Index block = block_rows(plan, layout.body, 1, is_heavy ? kGatherRows : 48, kGatherRows);
+  const Index by_time = least(Index(head / (4 * kCyclesPerShare)), 256);
+  layout.pieces = greatest(1, least(by_time, layout.batch / (is_heavy ? block : 24)));
+  layout.pieces -= layout.pieces > 1 ? layout.pieces % 2 : 0;
+  layout.block = least(ceil_div(layout.batch, layout.pieces), block);
+  layout.threads = threads_for(pass_cycles(plan, 0, layout.body, count) + head);
+  if (!layout.body) layout.threads = int(least(layout.threads, layout.pieces));
+  return layout;
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

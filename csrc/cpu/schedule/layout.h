@@ -1,0 +1,32 @@
+// How a batch's work is cut. It depends on shapes alone, so results do not depend on threads.
+//
+// The *body* is the leading stages, whose weights are large. The team works on one of their
+// products at a time, cut by columns, and each thread keeps its strips of the weights in its cache.
+//
+// The *head* is the remaining stages and the loss. Its rows are cut into pieces, and one thread
+// carries each piece through all of it, a block at a time, while the block is in cache.
+#pragma once
+
+#include "cpu/kernels/vector.h"
+#include "plan/plan.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+struct Layout {
+  int body;  // the number of stages in it
+  Index batch;
+  Index pieces;
+  Index block;  // the most rows in one
+  int threads;  // the only member that depends on the machine's load; it changes no result
+
+  // A lone block has the head's whole gradient, so its products can apply the update themselves.
+  FASTNN_INLINE bool is_one_block() const { return pieces == 1 && batch <= block; }
+};
+
+Layout layout_training(const Plan& plan, Index batch, Index count);
+Layout layout_inference(const Plan& plan, Index count);
+
+// Rough cycles for the forward pass of `rows` rows through the stages from `first` up to `last`.
+double pass_cycles(const Plan& plan, int first, int last, Index rows);
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

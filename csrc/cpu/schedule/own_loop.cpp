@@ -1,0 +1,65 @@
+// The forward and the backward pass as separate calls. The values live in the caller's arrays in
+// between, so every stage runs on the whole batch.
+#include "cpu/schedule/entries.h"
+#include "cpu/schedule/pass.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+Matrix* view_all(Arena& arena, const Tensor* tensors, int count) {
+  Matrix* matrices = arena.take<Matrix>(count);
+  for (int i = 0; i < count; ++i) matrices[i] = view(tensors[i]);
+  return matrices;
+}
+
+}  // namespace
+
+Outcome entries::forward(const Context& context, const Plan& plan, const Examples& examples,
+                         const Tensor* values) {
+  Arena arena;
+  const Index rows = examples.count;
+  const int threads = threads_for(pass_cycles(plan, 0, plan.stage_count, rows));
+  const Scratch scratch(arena, threads, widest(plan));
+  const Stages stages{plan, view_weights(arena, plan), 0, plan.stage_count};
+  const Buffers buffers{view_all(arena, values, plan.stage_count + 1), nullptr};
+  return {run_team({threads, false, &context}, [&](Team& team) {
+    const Crew crew(team, scratch.of(team));
+    gather_batch(crew, plan, examples, 0, rows, buffers.values[0]);
+    stages.forward(crew, buffers, rows);
+  })};
+}
+
+void entries::backward(const Context& context, const Plan& plan, const Tensor* values,
+                       const Tensor& gradient, const Tensor* gradients,
+                       const Tensor& input_gradient) {
+  Arena arena;
+  const Index rows = gradient.rows;
+  const int count = plan.stage_count;
+  const int threads = threads_for(2 * pass_cycles(plan, 0, count, rows));
+  const Scratch scratch(arena, threads, widest(plan));
+  const Stages stages{plan, view_weights(arena, plan), 0, count};
+  const Sink sink{Finish::activate, view_all(arena, gradients, plan.parameter_count)};
+  const Buffers buffers{view_all(arena, values, count + 1), arena.take<Matrix>(count + 1)};
+  const Matrix& result = buffers.deltas[0] = view(input_gradient);
+  for (int i = 1; i <= count; ++i) {
+    buffers.deltas[i] = make_matrix(arena, rows, values[i].cols);
+    buffers.deltas[i].padded = false;  // like the values beside it
+  }
+
+  run_team({threads, true, &context}, [&](Team& team) {
+    const Crew crew(team, scratch.of(team));
+    crew.each_span(rows, double(gradient.cols) / kLanes, 1, [&](Index first, Index height) {
+      apply_slope(plan.stages[count - 1].activation, buffers.values[count].from(first),
+                  view(gradient).from(first), buffers.deltas[count].from(first), height,
+                  gradient.cols);
+    });
+    stages.backward(crew, buffers, rows, sink);
+    if (plan.scale == 1) return;
+    const Index cols = input_gradient.cols;
+    crew.each_span(rows, double(cols) / kLanes, 1, [&](Index first, Index height) {
+      rescale(result.from(first), Real(plan.scale), 0, result.from(first), height, cols);
+    });
+  });
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,85 @@
+// Carries batches through a network as a Layout says. Prediction, evaluation and training differ
+// only in what they do with each block of outputs.
+#pragma once
+
+#include "cpu/kernels/gather.h"
+#include "cpu/schedule/layout.h"
+#include "cpu/schedule/stages.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+// Gathers the features at `rows` positions from `first`, and stops the team if any is not finite.
+void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, Index first,
+                  Index rows, const Matrix& out);
+
+// Some rows of a batch, just after their forward pass through the head.
+struct Block {
+  Crew crew;
+  Buffers buffers;
+  Index piece;
+  bool starts_piece;
+  Index position;
+  const RowNumbers& numbers;
+};
+
+class Pass {
+ public:
+  const Layout layout;
+  const Stages body, head;
+
+  Pass(Arena& arena, const Plan& plan, const Weights* weights, const Examples& examples,
+       const Layout& layout, bool with_deltas);
+
+  FASTNN_INLINE Crew crew(Team& team) const { return {team, scratch_.of(team)}; }
+  FASTNN_INLINE const Buffers& body_buffers() const { return shared_; }
+
+  // Runs the `rows` positions from `first` forward, and calls `use(block)` for each block. Returns
+  // the number of pieces, which is less than the layout's only if the rows are fewer.
+  template <class Use>
+  Index forward(const Crew& crew, Index first, Index rows, const Use& use) const {
+    if (layout.body) {
+      gather_batch(crew, body.plan, examples_, first, rows, shared_.values[0]);
+      body.forward(crew, shared_, rows);
+    }
+    const Index pieces = least(layout.pieces, rows);
+    crew.team.each(pieces, [&](Index piece) {
+      const Span span(rows, piece, pieces);
+      const Index blocks = ceil_div(span.count, layout.block);
+      for (Index b = 0; b < blocks && (b == 0 || crew.team.keep_going()); ++b) {
+        const Span part(span.count, b, blocks);
+        const Index start = span.first + part.first;
+        const RowNumbers numbers(examples_, first + start, part.count);
+        const Block block{
+            crew.alone(), lanes_[crew.team.thread].buffers, piece, b == 0, first + start, numbers};
+        if (forward_block(block, start)) use(block);
+      }
+    });
+    return pieces;
+  }
+
+  // Adds the block's score to its piece's, and returns whether its loss is finite. With deltas,
+  // also starts the backward pass for the mean over `batch` rows.
+  bool score_block(const Block& block, const Objective& objective, Index batch) const;
+
+  Outcome outcome(Status status) const;
+
+ private:
+  // One thread's memory for a block.
+  struct Lane {
+    Buffers buffers;
+    Matrix targets;
+  };
+  struct alignas(128) Tally {
+    Score score;
+  };
+
+  bool forward_block(const Block& block, Index start) const;
+
+  const Examples& examples_;
+  const Scratch scratch_;
+  Buffers shared_;
+  Lane* lanes_;
+  Tally* tallies_;
+};
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,95 @@
+// An epoch: one parallel region, in which nothing is allocated.
+#include "cpu/schedule/entries.h"
+#include "cpu/schedule/pass.h"
+#include "cpu/schedule/working_set.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+// Each piece's gradient of the head's parameters, and the update that sums them.
+class PartialGradients {
+ public:
+  PartialGradients(Arena& arena, const Stages& head, Index pieces)
+      : head_(head), count_(head.plan.parameter_count), first_(count_) {
+    for (int i = head.last - 1; i >= head.first; --i) {
+      if (head.plan.stages[i].kernel != kAbsent) first_ = head.plan.stages[i].kernel;
+    }
+    for (int p = first_; p < count_; ++p) spacing_ += rows(p) * round_up(cols(p), kLanes);
+    spacing_ = round_up(spacing_, 2 * kLineLength) + 2 * kLineLength;
+    Real* const memory = arena.take<Real>(pieces * spacing_);
+    matrices_ = arena.take<Matrix>(pieces * count_);
+    for (Index piece = 0; piece < pieces; ++piece) {
+      Real* next = memory + piece * spacing_;
+      for (int p = first_; p < count_; ++p) {
+        const Index stride = round_up(cols(p), kLanes);
+        matrices_[piece * count_ + p] = {next, stride, 1, 0, true};
+        next += rows(p) * stride;
+      }
+    }
+  }
+
+  Sink sink(const Block& block) const {
+    return {block.starts_piece ? Finish::activate : Finish::add, matrices_ + block.piece * count_};
+  }
+
+  void apply(Team& team, Index pieces, const Sink& update) const {
+    team.each(team.size, [&](Index part) {
+      for (int p = first_; p < count_; ++p) {
+        const Span span(rows(p), part, team.size);
+        finish_sum(update.epilogue(head_.weights, p).from(span.first, 0),
+                   matrices_[p].from(span.first), spacing_, pieces, span.count, cols(p));
+      }
+    });
+  }
+
+ private:
+  // The shape as it is stored.
+  Index rows(int p) const {
+    const Tensor& parameter = head_.plan.parameters[p];
+    return head_.weights[p].is_transposed() ? parameter.cols : parameter.rows;
+  }
+  Index cols(int p) const {
+    const Tensor& parameter = head_.plan.parameters[p];
+    return head_.weights[p].is_transposed() ? parameter.rows : parameter.cols;
+  }
+
+  const Stages& head_;
+  const int count_;
+  int first_;  // the head's parameters are the last ones
+  Index spacing_ = 0;
+  Matrix* matrices_;
+};
+
+}  // namespace
+
+Outcome entries::train(const Context& context, const Plan& plan, const Examples& examples,
+                       const Objective& objective, const Training& training) {
+  Arena arena;
+  const Index batch = training.batch_size, steps = ceil_div(examples.count, batch);
+  const Layout layout = layout_training(plan, batch, examples.count);
+  const WorkingSet working_set(arena, plan, training, layout, steps);
+  const Pass pass(arena, plan, working_set.weights(), examples, layout, true);
+  const bool fused = layout.is_one_block();
+  const PartialGradients partials(arena, pass.head, fused ? 0 : layout.pieces);
+
+  return pass.outcome(run_team({layout.threads, true, &context}, [&](Team& team) {
+    const Crew crew = pass.crew(team);
+    working_set.load(crew);
+    for (Index step = 0; step < steps && team.keep_going(); ++step) {
+      const Index first = step * batch, rows = least(batch, examples.count - first);
+      const auto coefficients = math::coefficients<Real>(training.optimizer, step);
+      const Sink update{Finish::update, nullptr, training.optimizer.rule, &coefficients};
+      const Index pieces = pass.forward(crew, first, rows, [&](const Block& block) {
+        if (!pass.score_block(block, objective, rows)) return team.stop(Status::diverged);
+        pass.head.backward(block.crew, block.buffers, block.numbers.count,
+                           fused ? update : partials.sink(block));
+      });
+      if (!fused) partials.apply(team, pieces, update);
+      pass.body.backward(crew, pass.body_buffers(), rows, update);
+      team.rows_done = first + rows;
+    }
+    working_set.store(crew);
+  }));
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,0 +1,34 @@
+// The parameters and optimizer state during one call of train.
+//
+// A long call works on copies in the layout that the kernels like: a body kernel in contiguous
+// strips, a narrow head kernel transposed, all rows aligned and padded. A short call works on the
+// caller's arrays. The results are the same.
+#pragma once
+
+#include "cpu/schedule/layout.h"
+#include "cpu/schedule/stages.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+class WorkingSet {
+ public:
+  WorkingSet(Arena& arena, const Plan& plan, const Training& training, const Layout& layout,
+             Index steps);
+
+  FASTNN_INLINE const Weights* weights() const { return weights_; }
+
+  void load(const Crew& crew) const;
+
+  // Writes the copies back, and stops the team if a parameter is not finite.
+  void store(const Crew& crew) const;
+
+ private:
+  void transfer(const Crew& crew, bool to_caller) const;
+
+  const Plan& plan_;
+  const Training& training_;
+  Weights* const weights_;
+  const bool is_copy_;
+};
+
+}  // namespace fastnn::cpu::FASTNN_BUILD
