@@ -1,0 +1,143 @@
+"""Seeded property tests, and the awkward arrays that they draw."""
+
+import inspect
+import math
+import os
+
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+
+SEED = os.environ.get("FASTNN_TEST_SEED", "0")
+EFFORT = float(os.environ.get("FASTNN_TEST_EXAMPLES", "1"))
+
+LAYOUTS = ("plain", "fortran", "offset", "window", "fortran window", "stepped", "reversed")
+HOST_LAYOUTS = (*LAYOUTS, "byte-swapped", "unaligned", "packed record")
+# Around each vector width and tile edge.
+_EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 10, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 67, 127, 128, 129)
+
+
+def layouts(device):
+    return HOST_LAYOUTS if device == "cpu" else LAYOUTS
+
+
+def normal(rng, shape, dtype, scale=1.0):
+    return np.asarray(scale * rng.standard_normal(shape), dtype)
+
+
+class Frame:
+    """`array` holds some values in some layout, amid filler that shows a stray read or write."""
+
+    def __init__(self, device, values, layout):
+        self._device, shape, dtype = device, values.shape, values.dtype
+        outer, self._view = _geometry(shape, layout)
+        if layout == "byte-swapped":
+            memory = np.empty(outer, dtype.newbyteorder())
+        elif layout == "unaligned":
+            memory = np.ndarray(outer, dtype, bytearray(values.nbytes + 1), 1)
+        elif layout == "packed record":  # strides that are no multiple of the item size
+            memory = np.empty(outer, [("value", dtype), ("flag", np.uint8)])["value"]
+        else:
+            memory = np.empty(outer, dtype)
+        memory[...] = np.nan if dtype.kind == "f" else 111
+        self._view(memory)[...] = values
+        self._memory = memory if device == "cpu" else device.put(memory)
+        self.array = self._view(self._memory)
+
+    def read(self):
+        """The float values that `array` holds now. The filler must be untouched."""
+        memory = self._device.get(self._memory)
+        values = self._view(memory).astype(memory.dtype.name, order="C")
+        self._view(memory)[...] = np.nan
+        assert np.isnan(memory).all(), "something was written outside the array"
+        return values
+
+
+def _geometry(shape, layout):
+    """The shape of the memory, and the function that cuts the array out of it."""
+    size = math.prod(shape)
+    if layout.startswith("fortran"):
+        outer, view = _geometry(shape[::-1], layout.removeprefix("fortran").strip())
+        return outer, lambda memory: view(memory).T
+    if layout == "offset":
+        return (size + 40,), lambda memory: memory[1 : 1 + size].reshape(shape)
+    outer, cuts = shape, []
+    if layout == "window":
+        outer, cuts = [n + 3 for n in shape], [slice(1, 1 + n) for n in shape]
+    elif layout == "stepped":
+        outer, cuts = [2 * n + 1 for n in shape], [slice(1, None, 2) for _ in shape]
+    elif layout == "reversed":
+        cuts = [slice(None, None, -1) for _ in shape]
+    return tuple(outer), lambda memory: memory[(*cuts, ...)]
+
+
+class Draw:
+    """The choices of one example."""
+
+    def __init__(self, draw, device):
+        self._draw, self._device = draw, device
+        self.rng = np.random.default_rng(draw(st.integers(0, 2**32), label="seed"))
+
+    def pick(self, *options):
+        return self._draw(st.sampled_from(options))
+
+    def integer(self, low, high):
+        return self._draw(st.integers(low, high))
+
+    def size(self, largest, smallest=0):
+        """A length that is often next to a vector's width, and sometimes `smallest`."""
+        edges = [n for n in _EDGES if smallest < n <= largest]
+        anything = st.integers(max(smallest, 1), largest)
+        return self._draw(st.sampled_from([*edges, smallest]) | anything, label="size")
+
+    def batch(self, smallest=0):
+        """The sizes of up to two leading axes."""
+        return tuple(self.pick(2, 1, 3, 5, 4, smallest) for _ in range(self.pick(0, 0, 1, 2)))
+
+    def normal(self, shape, dtype, scale=1.0):
+        return normal(self.rng, shape, dtype, scale)
+
+    def place(self, *arrays):
+        """Each array on the device, in a layout of its own. Anything else stays as it is."""
+        return [
+            Frame(self._device, array, self.pick(*layouts(self._device))).array
+            if isinstance(array, np.ndarray)
+            else array
+            for array in arrays
+        ]
+
+    def call(self, function, *arguments, **options):
+        """Like `Device.call`, but each argument gets a layout of its own."""
+        device, placed = self._device, self.place(*arguments)
+        return device.each_way(lambda: device.get(function(*placed, **options)))
+
+
+def seeded(usual, emulated):
+    """Runs `test(draw, device, ...)` on this many examples, which are the same in every run."""
+
+    def decorate(test):
+        def run(request, **fixtures):
+            device = fixtures["device"]
+
+            @hypothesis.seed(f"{SEED} {request.node.name}")
+            @hypothesis.settings(
+                max_examples=math.ceil(EFFORT * device.size(usual, emulated)),
+                deadline=None,
+                database=None,
+                derandomize=False,
+                report_multiple_bugs=False,
+                suppress_health_check=list(hypothesis.HealthCheck),
+            )
+            @hypothesis.given(st.data())
+            def example(data):
+                test(Draw(data.draw, device), **fixtures)
+
+            example()
+
+        signature = inspect.signature(test)
+        first, *rest = signature.parameters.values()
+        run.__signature__ = signature.replace(parameters=[first.replace(name="request"), *rest])
+        run.__name__, run.__doc__, run.__module__ = test.__name__, test.__doc__, test.__module__
+        return run
+
+    return decorate

@@ -1,0 +1,127 @@
+"""Seeds, shuffling, and training that continues where it stopped."""
+
+import copy
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import fastnn as nn
+from devices import cpu_setting
+from fastnn import _cpu
+from networks import OPTIMIZERS, assert_same_state, classifier, orders, rewinder, state, table
+from reference import assert_close, assert_identical
+from workloads import CASES
+
+SCHEDULES = ["sparse bytes", "sparse floats", "large layers", "table", "narrow, large batches"]
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_more_threads_than_work_give_the_same_bits(rng, name):
+    model, x, y = CASES[name].make("cpu", "float32", rng)
+    rewind, results = rewinder(model), []
+    for threads in 1, 4, 7, 16:
+        with cpu_setting(threads=threads):
+            history = rewind().fit(x, y, CASES[name].batch_size, 2, 0, validation_split=0.1)
+        results.append([*state(model), np.array(list(history.history.values()))])
+        assert_identical(results[-1], results[0])
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("name", ["sparse bytes", "large layers", "table"])
+def test_a_second_fit_continues_the_first(device, rng, name, optimizer):
+    case = CASES[name].on(device)._replace(optimizer=optimizer)
+    model, x, y = case.make(device, "float32", rng)
+    rewind, options = rewinder(model), {"verbose": 0, "validation_split": 0.2}
+    whole = model.fit(x, y, case.batch_size, 3, **options).history
+    expected = state(model)
+    first = rewind().fit(x, y, case.batch_size, 1, **options).history
+    model.predict(x[:1])
+    second = model.fit(x, y, case.batch_size, 2, **options).history
+    assert_same_state(model, expected)
+    assert {key: first[key] + second[key] for key in first} == whole
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_continues_like_the_original_and_apart_from_it(device, clone):
+    model, (x, y) = classifier(device), table()
+    model.fit(x, y, epochs=2, verbose=0)
+    twin, before = clone(model), state(model)
+    twin.fit(x, y, epochs=2, verbose=0)
+    assert_same_state(model, before)
+    model.fit(x, y, epochs=2, verbose=0)
+    assert_same_state(model, twin)
+
+
+def test_the_seed_decides_everything(device):
+    def trained(seed):
+        model = classifier(device, seed=seed)
+        model.fit(*table(), batch_size=16, epochs=2, verbose=0, validation_split=0.2)
+        return model
+
+    first, second = trained(None), trained(None)
+    assert first.seed != second.seed
+    assert (first.get_weights()[0] != second.get_weights()[0]).all()
+    assert_same_state(trained(first.seed), first)
+
+
+def test_numpys_global_generator_is_left_alone():
+    before = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    classifier(seed=None).fit(*table(), verbose=0, validation_split=0.2)
+    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
+
+
+def test_the_starting_weights_depend_on_neither_device_nor_way_of_building(device):
+    def layers():
+        return [nn.Dense(7, "tanh"), nn.Dense(7)]
+
+    expected = nn.Sequential([nn.Input(7), *layers()], seed=5).get_weights()
+    assert (expected[0] != expected[2]).all()
+    lazy, added, built = (
+        nn.Sequential(given, seed=5, device=device) for given in (layers(), (), layers())
+    )
+    lazy.predict(np.ones((1, 7)))
+    for layer in nn.Input(7), *layers():
+        added.add(layer)
+    built.build((None, 7))
+    for model in lazy, added, built:
+        assert_identical(model.get_weights(), expected)
+
+
+def test_each_epoch_and_each_seed_has_its_own_order():
+    found = [order for seed in range(4) for order in orders(classifier(seed=seed), 100, 4)]
+    assert all((a == b).mean() < 0.1 for a, b in itertools.combinations(found, 2))
+
+
+def test_a_shuffle_visits_every_row_once():
+    for count in [*range(1, 600), 2047, 2048, 2049, 60_000, 131_073]:
+        assert np.array_equal(np.sort(_cpu.shuffled(count, count, 0, count)), np.arange(count))
+    assert_close(_cpu.shuffled(999, 1, 100, 300), _cpu.shuffled(999, 1, 0, 999)[100:300])
+
+
+def test_a_shuffle_spans_more_rows_than_32_bits():
+    count = 2**40 + 3
+    rows = _cpu.shuffled(count, 0, count - 4000, count)
+    assert len(set(rows.tolist())) == 4000
+    assert 0 <= rows.min() <= rows.max() < count
+    assert_close(np.histogram(rows, 4, (0, count))[0], np.full(4, 1000), 150)
+
+
+def assert_even(counts):
+    """Pearson's statistic is within five deviations of what chance gives."""
+    statistic, freedom = ((counts - counts.mean()) ** 2).sum() / counts.mean(), counts.size - 1
+    assert statistic < freedom + 5 * np.sqrt(2 * freedom)
+
+
+@pytest.mark.parametrize("count", [2, 5, 23, 300, 5000])
+def test_a_shuffle_favours_no_row_and_no_neighbour(count):
+    starts = np.array([_cpu.shuffled(count, seed, 0, 2) for seed in range(20_000)])
+    assert_even(np.bincount(starts[:, 0], minlength=count))
+    if count > 2:
+        assert_even(np.bincount((starts[:, 1] - starts[:, 0]) % count, minlength=count)[1:])
+
+
+def test_batches_of_sorted_rows_are_mixed():
+    classes = _cpu.shuffled(60_000, 0, 0, 60_000).reshape(-1, 100) // 6000
+    assert_even(np.array([np.bincount(batch, minlength=10) for batch in classes]))
