@@ -17,6 +17,8 @@ DType = np.dtype[Any]
 
 def numeric(device: Device, value: object, name: str) -> Array:
     """`value`, which is on `device`, as an array of real numbers."""
+    if value is None:
+        raise TypeError(f"{name} must be an array, not None")
     array = device.view(value)
     if array.dtype.kind in "fiub":
         return array

@@ -17,7 +17,7 @@ def verbosity(verbose: int | str, auto: int) -> int:
 
 def format_scores(scores: dict[str, float]) -> str:
     return " - ".join(
-        f"{name}: {value:.4f}" if 1e-3 <= abs(value) < 1e5 else f"{name}: {value:.4g}"
+        f"{name}: {value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{name}: {value:.4g}"
         for name, value in scores.items()
     )
 

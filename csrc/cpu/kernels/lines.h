@@ -48,19 +48,25 @@ struct Line {
     return (kTransposed ? sum_lanes(Part{rows}.keep(x, 0)) : x).v[0];
   }
 
-  // Each row's sum of `term(offset, lanes)`, added in blocks.
+  // Each row's sum of `term(offset, lanes)`. Blocks are added in pairs, so the error grows only
+  // with the logarithm of the length.
   template <class Term>
   FASTNN_INLINE Vec sum(const Term& term) const {
-    constexpr Index kBlock = 64 * kLanes;
-    Vec all = 0;
-    for (Index start = 0; start < length; start += kBlock) {
-      Vec block = 0;
+    constexpr Index kBlock = kNarrowLine * kLanes;
+    Vec pending[56], all;
+    int waiting = 0;
+    for (Index start = 0;; start += kBlock) {
+      all = 0;
       each_vector(least(kBlock, length - start), [&](Index i, auto lanes) FASTNN_LAMBDA {
-        block = block + lanes.keep(term(start + i, lanes), 0);
+        all = all + lanes.keep(term(start + i, lanes), 0);
       });
-      all = all + block;
+      if (kTransposed) return all;
+      if (start + kBlock >= length) break;
+      for (Index carry = start / kBlock; carry & 1; carry >>= 1) all = all + pending[--waiting];
+      pending[waiting++] = all;
     }
-    return kTransposed ? all : sum_lanes(all);
+    while (waiting) all = all + pending[--waiting];
+    return sum_lanes(all);
   }
 
   // Each row's largest entry. A NaN may be passed over.
