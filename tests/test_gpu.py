@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fastnn as nn
+import processes
 from fastnn import _gpu
 
 
@@ -114,9 +115,7 @@ def test_work_runs_on_the_arrays_card(emulator, cuda):
 
 
 def test_import_makes_no_cuda_call(emulator):
-    from processes import run_python
-
-    run_python("import emulator; emulator.install(); assert emulator.calls() == []")
+    assert processes.run("import emulator; emulator.install(); print(emulator.calls())") == "[]"
 
 
 def test_a_failed_launch_is_reported(emulator, cuda):

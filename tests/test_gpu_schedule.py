@@ -145,8 +145,8 @@ def test_order_of_calls_in_an_epoch(cuda, data, record, legacy):
     # Memory is taken once, and the card has a first group to work on while the graph is recorded.
     assert names.count("allocate") == 1
     assert names.index("allocate") < names.index(launch) < begin
-    # A step is two products forward and three back, the map both ways, and the loss.
-    assert calls[end].details["nodes"] == str(1 + 32 * 8 + 1)
+    # A step is a product and the map forward, the head, the map back, and two updates.
+    assert calls[end].details["nodes"] == str(1 + 32 * 6 + 1)
     assert names.count("cudaGraphLaunch") == 7
 
     # Only the recording is on a stream of its own, which is released with the graph.

@@ -92,7 +92,7 @@ Outcome forward(const Context& context, const Plan& plan, const Examples& exampl
 void backward(const Context& context, const Plan& plan, const Tensor* values,
               const Tensor& gradient, const Tensor* gradients, const Tensor& input_gradient) {
   const CallerStream stream(context);
-  Passes passes(plan, stream.card, {.gradients = gradients});
+  Passes passes(plan, stream.card, {.stores = true, .gradients = gradients});
   const int last = passes.last();
   const Activation activation = plan.stages[last - 1].activation;
   const Index rows = values[0].rows;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "cuda/network/head.h"
 #include "cuda/ops/elementwise.h"
 #include "cuda/ops/softmax.h"
 #include "cuda/tensors.h"
@@ -12,7 +13,7 @@ namespace {
 
 // Training needs no delta ahead of the first parameters.
 int first_delta(const Plan& plan, const Sink& sink) {
-  if (sink.gradients) return 0;
+  if (sink.stores) return 0;
   int stage = 0;
   while (stage < plan.stage_count &&
          !(sink.training && plan.stages[stage].kind == StageKind::dense)) {
@@ -140,20 +141,15 @@ void Passes::forget_packed() {
   for (Packed& kernel : kernels_) kernel.fresh = false;
 }
 
-void Passes::forward(const Stream& stream) {
-  for (int s = 0; s < last(); ++s) {
-    const Stage& stage = plan_.stages[s];
-    switch (stage.kind) {
-      case StageKind::dense:
-        multiply(stream, forward_product(s), workspace_);
-        break;
-      case StageKind::map:
-        activate(stream, stage.activation, value(s), stage.scale, stage.offset, value(s + 1));
-        break;
-      case StageKind::softmax:
-        softmax(stream, value(s), {}, value(s + 1));
-        break;
-    }
+void Passes::push_forward(const Stream& stream, int s) {
+  const Stage& stage = plan_.stages[s];
+  switch (stage.kind) {
+    case StageKind::dense:
+      return multiply(stream, forward_product(s), workspace_);
+    case StageKind::map:
+      return activate(stream, stage.activation, value(s), stage.scale, stage.offset, value(s + 1));
+    case StageKind::softmax:
+      return softmax(stream, value(s), {}, value(s + 1));
   }
 }
 
@@ -173,14 +169,39 @@ void Passes::pull_back(const Stream& stream, int s) {
   }
 }
 
-void Passes::backward(const Stream& stream, const void* step) {
+void Passes::backward_from(const Stream& stream, int known, const void* step) {
   for (int s = last() - 1; s >= 0 && has_delta(s + 1); --s) {
     // The delta goes first, since it reads the kernel that the other product updates.
-    if (has_delta(s)) pull_back(stream, s);
+    if (s < known && has_delta(s)) pull_back(stream, s);
     if (plan_.stages[s].kind == StageKind::dense) {
       multiply(stream, parameter_product(s, step), workspace_);
     }
   }
+}
+
+void Passes::forward(const Stream& stream) {
+  for (int s = 0; s < last(); ++s) push_forward(stream, s);
+}
+
+void Passes::backward(const Stream& stream) { backward_from(stream, last(), nullptr); }
+
+Index Passes::train(const Stream& stream, Scoring scoring, const void* step) {
+  const int top = last() - 1;
+  scoring.predictions = value(last());
+  scoring.gradient = delta(last());
+  scoring.activation = activation_at(last());
+  for (int s = 0; s < top; ++s) push_forward(stream, s);
+  if (plan_.stages[top].kind == StageKind::dense && suits_head(card_, forward_product(top))) {
+    const Matmul back = delta_product(top);
+    const Index count =
+        run_head(stream, forward_product(top), scoring, has_delta(top) ? &back : nullptr);
+    backward_from(stream, top, step);
+    return count;
+  }
+  push_forward(stream, top);
+  const Index count = score(stream, scoring);
+  backward_from(stream, last(), step);
+  return count;
 }
 
 RowCost row_cost(const Plan& plan) {

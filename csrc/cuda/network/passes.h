@@ -5,14 +5,16 @@
 #include <vector>
 
 #include "cuda/matmul/matmul.h"
+#include "cuda/ops/loss.h"
 #include "cuda/runtime.h"
 
 namespace fastnn::cuda {
 
-// What the backward pass does with the parameters' gradients. With neither there is no such pass.
+// What the backward pass does with the gradients. The default is to have no such pass.
 struct Sink {
-  const Training* training;  // applies them
-  const Tensor* gradients;   // stores them, and also gives the gradient at the gathered features
+  const Training* training;  // if set, it applies them to the parameters
+  bool stores;               // if so, it stores them, and the one at the gathered features too
+  const Tensor* gradients;   // where to
 };
 
 // Boundary 0 is the gathered features, and boundary s + 1 is the output of stage s. Each has a
@@ -36,8 +38,11 @@ class Passes {
   // Starts a batch, whose value at boundary 0 the caller provides.
   void begin(Index rows);
   void forward(const Stream& stream);
-  // Needs the values and the last delta. With Sink::training, `step` is the step's StepState.
-  void backward(const Stream& stream, const void* step = nullptr);
+  // For Sink::stores. Needs the values and the last delta.
+  void backward(const Stream& stream);
+  // For Sink::training: forward, the loss and backward. It fills in the predictions, gradient and
+  // activation of `scoring`. `step` is a StepState. Returns how many scores it writes.
+  Index train(const Stream& stream, Scoring scoring, const void* step);
 
   // The launches that follow make no use of what earlier ones left behind, so they can be replayed.
   void forget_packed();
@@ -57,7 +62,10 @@ class Passes {
   Matmul delta_product(int s);
   Matmul parameter_product(int s, const void* step);
 
+  void push_forward(const Stream& stream, int s);
   void pull_back(const Stream& stream, int s);
+  // The backward pass, where the deltas from boundary `known` on are there already.
+  void backward_from(const Stream& stream, int known, const void* step);
 
   const Plan& plan_;
   Card card_;

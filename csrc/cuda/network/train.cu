@@ -91,22 +91,16 @@ class Epoch {
   // Returns how many scores it writes.
   Index enqueue_step(const Stream& stream, int step, Index rows, Score* scores) {
     const Index first = step * training_.batch_size;
-    const int last = passes_.last();
     StepState<T>* state = ledger_->steps + step;
+    const Guard guard{ledger_->bad_features + step, step ? &state[-1].skip : nullptr, &state->skip};
     passes_.set_value(0, features_ + first * passes_.width(0));
     passes_.begin(rows);
-    passes_.forward(stream);
-    const Guard guard{ledger_->bad_features + step, step ? &state[-1].skip : nullptr, &state->skip};
-    const Index count =
-        score(stream, {.objective = objective_,
-                       .predictions = passes_.value(last),
-                       .targets = gathered_targets(examples_, targets_, first, rows),
-                       .gradient = passes_.delta(last),
-                       .activation = plan_.stages[last - 1].activation,
-                       .scores = scores,
-                       .guard = guard});
-    passes_.backward(stream, state);
-    return count;
+    return passes_.train(stream,
+                         {.objective = objective_,
+                          .targets = gathered_targets(examples_, targets_, first, rows),
+                          .scores = scores,
+                          .guard = guard},
+                         state);
   }
 
   const Plan& plan_;

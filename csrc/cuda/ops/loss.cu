@@ -1,6 +1,6 @@
 #include "cuda/ops/loss.h"
 
-#include "cuda/ops/logits.cuh"
+#include "cuda/ops/loss.cuh"
 #include "cuda/ops/score.cuh"
 
 namespace fastnn::cuda {
@@ -9,182 +9,20 @@ namespace {
 // Only accuracy cares where a row ends. Without it, an element-wise loss cuts rows of this length.
 constexpr Index kFlatRow = 1024;
 
-// Scoring, as a kernel sees it. Exactly one of `labels` and `targets` is set.
-template <class T>
-struct Job {
-  RowLayout layout;
-  Objective objective;
-  const T* predictions;
-  const Index* labels;
-  const T* targets;
-  T* gradient;
-  Activation activation;
-  Index size;       // of the predictions
-  T weight;         // of one entry in the mean loss
-  double row_part;  // of one entry in its row's loss
-  Score* scores;
-  Guard guard;
-};
-
-template <class P, class T>
-__device__ __forceinline__ void store_gradient(const Job<T>& job, const Share<P>& share, int p,
-                                               P gradient, const P& predictions) {
-  for (T& value : gradient.at) value *= job.weight;
-  if (job.activation != Activation::linear) {
-    with_activation(job.activation, [&](auto formula) {
-      for (int k = 0; k < P::kSize; ++k) gradient.at[k] *= formula.slope(predictions.at[k]);
-    });
-  }
-  share.store(job.gradient, p, gradient);
-}
-
-// The first column that holds the row's largest number, where `read(p)` gives a pack.
-template <class P, class Read>
-__device__ __forceinline__ Index first_largest(const Share<P>& share, Read&& read) {
-  auto best = -typename P::Number(INFINITY);
-  Index column = share.column(0);
-#pragma unroll 1
-  for (int p = 0; p < share.packs; ++p) {
-    const P pack = read(p);
-    for (int k = 0; k < P::kSize; ++k) {
-      if (!(pack.at[k] > best)) continue;
-      best = pack.at[k];
-      column = share.column(p) + k;
-    }
-  }
-  const bool has_largest = best == reduce(best, share.team, Larger{});
-  return reduce(has_largest ? column : share.layout.cols, share.team, Smaller{});
-}
-
-// 1 in one of the team's threads if accuracy counts the row, and else 0.
-template <class P, class T, class Read>
-__device__ __forceinline__ int count_correct(const Job<T>& job, const Share<P>& share,
-                                             Read&& predictions) {
-  const Index row = share.row;
-  bool correct;
-  if (job.layout.cols == 1) {
-    const T target = job.labels ? T(job.labels[row]) : job.targets[row];
-    correct = math::same_side(job.predictions[row], target);
-  } else {
-    const auto targets = [&](int p) { return share.load(job.targets, p); };
-    const Index wanted = job.labels ? job.labels[row] : first_largest(share, targets);
-    correct = first_largest(share, predictions) == wanted;
-  }
-  return correct && share.real && share.lane == 0;
-}
-
-template <class T>
-__device__ __forceinline__ void report(const Job<T>& job, const Score& mine) {
-  if (!job.scores) return;
-  const Guard& guard = job.guard;
-  int failed = 0;
-  if (guard.skip) failed = *guard.bad_features | (guard.earlier_skip ? *guard.earlier_skip : 0);
-  const double loss = reduce(mine.loss, int(blockDim.x), Add{});
-  const Index correct = job.objective.accuracy ? reduce(mine.correct, int(blockDim.x), Add{}) : 0;
-  if (threadIdx.x != 0) return;
-  job.scores[blockIdx.x] = {loss * job.row_part, correct};
-  if (guard.skip && (failed || loss - loss != 0)) atomicMax(guard.skip, 1);
-}
-
-// A row's targets for cross-entropy, of two kinds. `any_in(p)` is false where that pack is all 0.
-template <class P>
-struct Label {
-  using T = typename P::Number;
-  static constexpr T total = 1;
-  const Share<P>& share;
-  Index label;
-
-  __device__ Label(const Job<T>& job, const Share<P>& of) : share(of), label(job.labels[of.row]) {}
-  __device__ bool any_in(int p) const {
-    const std::uint64_t pack = std::uint64_t(label) / P::kSize;
-    return int(pack & (share.team - 1)) == share.lane && int(pack >> share.layout.team_bits) == p;
-  }
-  __device__ P operator[](int) const {
-    P pack;
-    for (int k = 0; k < P::kSize; ++k) pack.at[k] = (label & (P::kSize - 1)) == k;
-    return pack;
-  }
-};
-
-template <class P>
-struct Distribution {
-  using T = typename P::Number;
-  double running = 0;
-  CachedRow<P> values;
-  T total;
-
-  __device__ Distribution(const Job<T>& job, const Share<P>& share)
-      : values(share, job.targets, 1, [&](int, const P& pack) { running += pack.combined(Add{}); }),
-        total(reduce(T(running), share.team, Add{})) {}
-  __device__ bool any_in(int) const { return true; }
-  __device__ P operator[](int p) const { return values[p]; }
-};
-
+// `Targets` is void for an element-wise loss.
 template <class P, class Targets, class T = typename P::Number>
 __global__ void __launch_bounds__(kLargestBlock)
-    cross_entropy_kernel(const __grid_constant__ Job<T> job) {
-  using Formula = math::CrossEntropy;
+    loss_kernel(const __grid_constant__ LossJob<T> job) {
   await_earlier_kernels();
   Score mine{};
   for_each_row<P>(job.layout, [&](const Share<P>& share) {
-    const Targets targets(job, share);
-    const Logits<P> logits(share, job.predictions);
-    if (job.objective.accuracy) {
-      mine.correct += count_correct(job, share, [&](int p) { return logits.values[p]; });
-    }
-    const T log_total = math::log(logits.total), scale = T(1) / logits.total;
-#pragma unroll 1
-    for (int p = 0; p < share.packs; ++p) {
-      if (!job.gradient && !targets.any_in(p)) continue;
-      const P values = logits.values[p];
-      P target = {};
-      if (targets.any_in(p)) {
-        target = targets[p];
-        T loss = 0;
-        for (int k = 0; k < P::kSize; ++k) {
-          loss += Formula::value(values.at[k] - logits.largest, log_total, target.at[k]);
-        }
-        mine.loss += loss;
-      }
-      if (!job.gradient) continue;
-      P gradient = logits.scaled_exp(values, scale);
-      for (int k = 0; k < P::kSize; ++k) {
-        gradient.at[k] = Formula::gradient(gradient.at[k], target.at[k], T(targets.total));
-      }
-      store_gradient(job, share, p, gradient, values);
+    if constexpr (std::is_void_v<Targets>) {
+      elementwise_row(job, share, mine);
+    } else {
+      cross_entropy_row<Targets>(job, share, mine);
     }
   });
-  report(job, mine);
-}
-
-template <class P, class T = typename P::Number>
-__global__ void __launch_bounds__(kLargestBlock)
-    elementwise_kernel(const __grid_constant__ Job<T> job) {
-  struct Pair {
-    P values, targets;
-  };
-  await_earlier_kernels();
-  Score mine{};
-  for_each_row<P>(job.layout, [&](Share<P> share) {
-    const Index left = job.size - share.row * job.layout.cols;
-    if (share.real && left < job.layout.cols) share.packs = share.packs_in(left);
-    const auto predictions = [&](int p) { return share.load(job.predictions, p); };
-    if (job.objective.accuracy) mine.correct += count_correct(job, share, predictions);
-    const auto read = [&](int p) { return Pair{predictions(p), share.load(job.targets, p)}; };
-    share.scan(read, [&](int p, const Pair& pair) {
-      P gradient = {};
-      T loss = 0;
-      with_elementwise_loss(job.objective.loss, [&](auto formula) {
-        for (int k = 0; k < P::kSize; ++k) {
-          loss += formula.value(pair.values.at[k], pair.targets.at[k]);
-          gradient.at[k] = formula.gradient(pair.values.at[k], pair.targets.at[k]);
-        }
-      });
-      mine.loss += loss;
-      if (job.gradient) store_gradient(job, share, p, gradient, pair.values);
-    });
-  });
-  report(job, mine);
+  if (job.scores) report(job, mine, int(blockDim.x), has_failed(job.guard));
 }
 
 template <class T>
@@ -195,32 +33,19 @@ __global__ void __launch_bounds__(kTotalThreads)
   if (threadIdx.x == 0) *mean = T(total.loss / double(rows));
 }
 
-template <class P, class T = typename P::Number>
+template <class P>
 Index score_rows(const Stream& stream, const Scoring& s, Index rows, Index cols) {
   const bool labelled = s.targets.dtype == DType::int64;
   const bool elementwise = s.objective.loss != Loss::cross_entropy;
-  const double row_part = elementwise ? 1 / double(s.predictions.cols) : 1;
-  const T* targets = labelled ? nullptr : data_of<T>(s.targets);
   const bool one_pass = elementwise || (labelled && !s.gradient.data && !s.objective.accuracy);
   const int cached_rows = one_pass ? 0 : labelled ? 1 : 2;
-  const RowLaunch planned = plan_rows<P>(stream.card, rows, cols, cached_rows,
-                                         {s.predictions.data, targets, s.gradient.data});
-  const auto kernel = elementwise ? elementwise_kernel<P>
-                      : labelled  ? cross_entropy_kernel<P, Label<P>>
-                                  : cross_entropy_kernel<P, Distribution<P>>;
-  launch(stream, kernel, planned.launch,
-         {.layout = planned.layout,
-          .objective = s.objective,
-          .predictions = data_of<T>(s.predictions),
-          .labels = labelled ? data_of<Index>(s.targets) : nullptr,
-          .targets = targets,
-          .gradient = data_of<T>(s.gradient),
-          .activation = s.activation,
-          .size = size_of(s.predictions),
-          .weight = T(row_part / double(s.predictions.rows)),
-          .row_part = row_part,
-          .scores = s.scores,
-          .guard = s.guard});
+  const RowLaunch planned =
+      plan_rows<P>(stream.card, rows, cols, cached_rows,
+                   {s.predictions.data, labelled ? nullptr : s.targets.data, s.gradient.data});
+  const auto kernel = elementwise ? loss_kernel<P, void>
+                      : labelled  ? loss_kernel<P, Label<P>>
+                                  : loss_kernel<P, Distribution<P>>;
+  launch(stream, kernel, planned.launch, loss_job<typename P::Number>(s, planned.layout));
   return planned.launch.grid.x;
 }
 
