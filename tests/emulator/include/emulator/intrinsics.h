@@ -141,6 +141,10 @@ inline std::size_t __cvta_generic_to_shared(const void* pointer) {
   return emulator::shared_address(pointer);
 }
 
+inline void* __cvta_shared_to_generic(std::size_t address) {
+  return emulator::shared_pointer(std::uint32_t(address));
+}
+
 // Arithmetic.
 
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }

@@ -177,6 +177,9 @@ class ndarray:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         on_device(lambda host: host.__setitem__(_index(key), _index(value)))(self)
 
+    def __reduce__(self):
+        return upload, (self.get(),)
+
     def __len__(self):
         return len(self._host)
 
