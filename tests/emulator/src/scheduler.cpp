@@ -32,12 +32,14 @@ bool progressed;
 std::uint64_t random_state = 0;
 std::uint64_t start_token, end_token;
 
+std::size_t random_below(std::size_t count) {
+  random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+  return (random_state >> 32) * count >> 32;
+}
+
 template <class T>
 void shuffle(std::vector<T>& items) {
-  for (std::size_t n = items.size(); n > 1; --n) {
-    random_state = random_state * 6364136223846793005u + 1442695040888963407u;
-    std::swap(items[n - 1], items[(random_state >> 32) * n >> 32]);
-  }
+  for (std::size_t n = items.size(); n > 1; --n) std::swap(items[n - 1], items[random_below(n)]);
 }
 
 unsigned volume(dim3 size) { return size.x * size.y * size.z; }
@@ -248,6 +250,10 @@ void pause() {
     running.thread->block->paused.push_back(running.thread);
   }
   wait("a spin loop");
+}
+
+void pause_sometimes() {
+  if (random_below(8) == 0) pause();
 }
 
 void fail(const char* message) {

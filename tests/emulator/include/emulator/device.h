@@ -12,6 +12,8 @@ namespace emulator {
 
 // Lets other threads run. Each turn of a spin loop must call this.
 void pause();
+// The same, now and then: for a load that may or may not be part of a spin loop.
+void pause_sometimes();
 
 // The thread's position in its block, with x running fastest.
 int thread_rank();
