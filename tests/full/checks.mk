@@ -1,0 +1,106 @@
+# The slow checks, for the Makefile at the root. Each can be run alone. They need Debian or Ubuntu.
+
+CHECKS := check-symbols check-no-openmp check-clang check-peers check-cpu-sanitizers \
+	check-cuda-address check-cuda-thread check-cuda check-no-avx check-neon check-packages
+OLDEST_PYTHON ?= python3.10
+
+.PHONY: check-full $(CHECKS) clang-build
+check-full: $(CHECKS)
+
+BIN := $(CURDIR)/.venv-test/bin
+COMPACT := -m 'sanitize and not cuda'
+
+# $(call debian,PACKAGES)
+debian = dpkg -s $(1) >/dev/null 2>&1 || { apt-get update && apt-get install -y $(1); }
+# $(call site,NAME) puts that variant ahead of the installed package.
+site = PYTHONPATH=$(CURDIR)/build/$(1)/site
+
+# $(call variant,NAME,CMAKE OPTIONS) builds the package into build/NAME/site.
+define variant
+$(BIN)/cmake -S . -B build/$(1) -G Ninja --log-level=WARNING -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja \
+	-DCMAKE_BUILD_TYPE=Release -DFASTNN_CUDA=OFF -DPython_EXECUTABLE=$(BIN)/python \
+	-Dpybind11_DIR="$$($(BIN)/python -m pybind11 --cmakedir)" $(2)
+$(BIN)/cmake --build build/$(1) -- --quiet
+rm -rf build/$(1)/site && mkdir build/$(1)/site
+tar -C python --exclude='*.so' -c fastnn | tar -C build/$(1)/site -x
+$(BIN)/cmake --install build/$(1) --prefix build/$(1)/site
+endef
+
+check-symbols: $(TEST_BUILD)
+	$(PYTEST) -q tests/full/check_symbols.py
+
+check-no-openmp: $(TEST_BUILD)
+	$(call variant,no-openmp,-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON)
+	$(call site,no-openmp) $(BIN)/fastnn info | grep 'threads: 1 (built without OpenMP'
+	$(call site,no-openmp) $(PYTEST) -q $(COMPACT)
+
+clang-build: $(TEST_BUILD)
+	$(call debian,clang libomp-dev)
+	$(call variant,clang,-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_REQUIRE_FIND_PACKAGE_OpenMP=ON)
+
+check-clang: clang-build
+	$(call site,clang) $(PYTEST) -q -m 'not cuda'
+
+# PyTorch brings GNU's OpenMP runtime, and the Clang build brings LLVM's.
+check-peers: clang-build build/torch/ready
+	PYTHONPATH=$(CURDIR)/build/torch $(PYTEST) -q tests/test_process.py::test_two_openmp_runtimes
+	$(call site,clang):$(CURDIR)/build/torch \
+		$(PYTEST) -q tests/test_process.py::test_two_openmp_runtimes
+
+build/torch/ready: .venv-test/ready
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-compile --target $(@D) --group torch
+	@touch $@
+
+SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+check-cpu-sanitizers: $(TEST_BUILD)
+	$(call variant,sanitized,-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=g++ \
+		-DCMAKE_CXX_FLAGS='$(SANITIZE)')
+	$(call site,sanitized) $(BIN)/python tests/emulator/sanitize.py address -q $(COMPACT)
+
+check-cuda-address check-cuda-thread: check-cuda-%: $(TEST_BUILD)
+	$(BIN)/python tests/emulator/sanitize.py $* -q -m 'cuda and sanitize'
+
+check-cuda: $(TEST_BUILD)
+	nvcc --version | grep release
+	$(BIN)/pip install --quiet --group disassembler
+	$(call variant,cuda,-DFASTNN_CUDA=AUTO -DFASTNN_CPU=OFF)
+	cp $(BIN)/../lib/*/site-packages/fastnn/_cpu*.so build/cuda/site/fastnn
+	$(call site,cuda) $(PYTEST) -q tests/full/check_cuda_build.py tests/full/check_machine_code.py
+
+# $(call foreign,NAME,MACHINE,WHEELS) builds for build/NAME-python, adding wheels that the tests need.
+define foreign
+$(call variant,$(1),-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=$(2) \
+	-DCMAKE_CXX_COMPILER=$(2)-linux-gnu-g++ -DPython_EXECUTABLE=$(CURDIR)/build/$(1)-python/python \
+	-DCMAKE_CXX_FLAGS='-idirafter $(CURDIR)/build/$(1)-python/root/usr/include' \
+	-DPYBIND11_USE_CROSSCOMPILING=OFF -DCMAKE_CROSSCOMPILING_EMULATOR=env)
+$(BIN)/pip install --quiet --target build/$(1)/site --only-binary :all: \
+	--platform manylinux_2_28_$(2) --platform manylinux2014_$(2) \
+	--python-version "$$(build/$(1)-python/python -V | cut -d' ' -f2)" hypothesis pytest tqdm $(3)
+endef
+
+# Debian's NumPy has the reference BLAS, which runs on any processor.
+build/no-avx-python/python: tests/full/debian_python.sh
+	$(call debian,qemu-user)
+	$< $(@D) amd64 'qemu-x86_64 -cpu Nehalem' libblas3 liblapack3 python3-numpy
+
+build/neon-python/python: tests/full/debian_python.sh
+	$(call debian,qemu-user)
+	$< $(@D) arm64 'qemu-aarch64 -cpu cortex-a72'
+
+EMULATED_TESTS := -q $(COMPACT) tests/test_ops_*.py tests/test_optimizers.py tests/test_training.py
+
+check-no-avx: .venv-test/ready build/no-avx-python/python
+	$(call foreign,no-avx,x86_64)
+	$(call site,no-avx) build/no-avx-python/python -m fastnn info | grep '(supported: baseline)'
+	$(call site,no-avx) build/no-avx-python/python -m pytest $(EMULATED_TESTS)
+
+check-neon: .venv-test/ready build/neon-python/python
+	$(call debian,g++-aarch64-linux-gnu)
+	$(call foreign,neon,aarch64,numpy)
+	$(call site,neon) build/neon-python/python -m fastnn info | grep '(supported: neon)'
+	$(call site,neon) build/neon-python/python -m pytest $(EMULATED_TESTS)
+
+check-packages: .venv-test/ready
+	$(BIN)/pip install --quiet build
+	tests/full/packages.sh $(BIN)/python $(OLDEST_PYTHON)
