@@ -13,8 +13,9 @@ from reference import activate, activate_backward, assert_close
 
 WARPGROUPS = [f"warpgroups-{precision}" for precision in mm.PRECISIONS]
 TILES = [
-    *("float32-128x128", "float32-64x64", "float32-32x16", "float64-64x64", "float64-32x16"),
-    *("tf32-128x128", "tf32-64x64", "bf16-128x128", "bf16-64x64"),
+    *("float32-128x128", "float32-64x64", "float32-32x32", "float32-32x16"),
+    *("float64-64x64", "float64-32x16"),
+    *("tf32-128x128", "tf32-64x64", "tf32-64x32", "bf16-128x128", "bf16-64x64", "bf16-64x32"),
 ]
 # The epilogue is the same code in all, so these stand for the rest where only it differs.
 FAMILIES = ["float32-32x16", "float64-64x64", "tf32-64x64", "warpgroups-bf16"]
@@ -302,9 +303,23 @@ def test_tensor_cores_restart_long_sums():
     assert_close(kernel.product(a, b), *kernel.reference(a, b))
 
 
+@pytest.mark.sanitize
+def test_operands_that_are_ready_may_be_read_before_the_last_launch_ends():
+    """The second product overwrites the kernel that the first one reads, as in a backward pass."""
+    kernel = Kernel("float32-32x16")
+    x, delta, weight = kernel.normal(40, 36), kernel.normal(40, 600), kernel.normal(36, 600)
+    kept = [Matrix(array) for array in (x, delta, weight, 0 * x)]
+    a, d, w, dx = (matrix.tensor for matrix in kept)
+    products = [Matmul(d, w.transposed(), dx), Matmul(a.transposed(), d, w, operands_ready=True)]
+    for product in products:
+        cuda_kernels.enqueue("run_matmul", byref(product), byref(kernel.method), None)
+    assert_close(kept[3].get(), *kernel.reference(delta, weight.T))
+    assert_close(kept[2].get(), *kernel.reference(x.T, delta))
+
+
 def test_long_sums_keep_their_accuracy():
     """Adding these one by one in float32 is off by a part in a thousand."""
     kernel = Kernel("float32-32x16")
     kernel.method = None
     a, b = np.ones((1, 200_000), np.float32), np.full((200_000, 2), 0.1, np.float32)
-    assert_close(kernel.product(a, b), kernel.reference(a, b)[0], 20_000 * 5e-5)
+    assert_close(kernel.product(a, b), kernel.reference(a, b)[0], 20_000 * 1e-5)

@@ -30,6 +30,20 @@ FASTNN_DEVICE std::uint32_t shared_address(const void* pointer) {
   return std::uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+// ---- Arithmetic without branches, over the whole range and within two units in the last place
+
+FASTNN_DEVICE float quick_divide(float x, float y) {
+  float quotient;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(quotient) : "f"(x), "f"(y));
+  return quotient;
+}
+
+FASTNN_DEVICE float quick_sqrt(float x) {
+  float root;
+  asm("sqrt.approx.f32 %0, %1;" : "=f"(root) : "f"(x));
+  return root;
+}
+
 // ---- Copies from global to shared memory
 
 // Fills kBytes (4, 8 or 16) at a shared address with the first `valid` bytes at `from`, then zeros.
@@ -242,6 +256,16 @@ FASTNN_DEVICE void wgmma_tf32(float (&d)[128], std::uint64_t a, std::uint64_t b,
       FASTNN_WGMMA("%130", "m64n256k8.f32.tf32.tf32 " FASTNN_FIRST_128 ", %128, %129, add, 1, 1")
       : FASTNN_D64(0), FASTNN_D64(64)
       : "l"(a), "l"(b), "r"(int(add)));
+}
+
+// The same, with each warp's 16 rows of A in registers, as for mma_tf32. They must not change
+// until the product has been awaited.
+FASTNN_DEVICE void wgmma_tf32(float (&d)[128], const float (&a)[4], std::uint64_t b, bool add) {
+  asm volatile(FASTNN_WGMMA("%133", "m64n256k8.f32.tf32.tf32 " FASTNN_FIRST_128
+                                    ", {%128, %129, %130, %131}, %132, add, 1, 1")
+               : FASTNN_D64(0), FASTNN_D64(64)
+               : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+                 "r"(__float_as_uint(a[3])), "l"(b), "r"(int(add)));
 }
 
 #undef FASTNN_D4

@@ -53,11 +53,14 @@ class Matmul(Structure):
         ("step", c_void_p),
         *_fields(c_void_p * 2, "slots bias_slots"),
         *_fields(POINTER(Packed), "a_packed b_packed out_packed"),
+        ("operands_ready", c_bool),
     )
 
 
 class Tile(Structure):
-    _fields_ = _fields(c_int, "core rows cols depth warp_rows warp_cols slices resident")
+    _fields_ = _fields(
+        c_int, "core rows cols depth warp_rows warp_cols slices resident stage block"
+    )
 
 
 class Method(Structure):

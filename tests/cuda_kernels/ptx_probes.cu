@@ -16,6 +16,13 @@ __global__ void round_words(const Word* in, Word* out) {
   }
 }
 
+__global__ void divide_and_root(const Word* in, Word* out) {
+  const int i = 2 * (blockIdx.x * blockDim.x + threadIdx.x);
+  const float x = __uint_as_float(in[i]), y = __uint_as_float(in[i + 1]);
+  out[i] = __float_as_uint(ptx::quick_divide(x, y));
+  out[i + 1] = __float_as_uint(ptx::quick_sqrt(x));
+}
+
 // Each thread makes a copy of each size, with its own number of valid bytes, into eight words.
 __global__ void copy_words(const Word* in, Word* out) {
   const int first = 8 * threadIdx.x;
@@ -71,14 +78,22 @@ __global__ void __launch_bounds__(kWarpgroup)
     ptx::await_phase(filled, 0);
     ptx::sync_threads(1, kWarpgroup);
 
+    Quad<float> fragments[4];
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      fragments[step] = reinterpret_cast<Quad<float>*>(boxes)[step * kWarpgroup + threadIdx.x];
+      ptx::pin(fragments[step].at);
+    }
     float sums[kCount] = {1};
     ptx::pin(sums);
     ptx::begin_products();
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
-      const auto a = describe_boxes<kDeepA>(ptx::shared_address(boxes), step);
-      const auto b = describe_boxes<kDeepB>(ptx::shared_address(boxes + kBoxBytes), step);
-      if constexpr (kFormat == Format::tf32) {
+      const auto a = describe_boxes<kDeepA>(boxes, step);
+      const auto b = describe_boxes<kDeepB>(boxes + kBoxBytes, step);
+      if constexpr (kFormat == Format::tf32 && !kDeepA) {
+        ptx::wgmma_tf32(sums, fragments[step].at, b, step > 0);
+      } else if constexpr (kFormat == Format::tf32) {
         ptx::wgmma_tf32(sums, a, b, step > 0);
       } else {
         ptx::wgmma_bf16<kDeepA, kDeepB>(sums, a, b, step > 0);
@@ -117,10 +132,13 @@ extern "C" const char* run_probe(void* handle, const char* text, Word* in, Word*
     const std::string name = text;
     const Launch warps{.grid = 48, .block = 32, .shared_bytes = 1024};
     if (name == "cvt") launch(stream, round_words, {.grid = 64, .block = 128}, in, out);
+    if (name == "quick") launch(stream, divide_and_root, {.grid = 64, .block = 128}, in, out);
     if (name == "cp.async") launch(stream, copy_words, {1, 32, 1024}, in, out);
     if (name == "mma.tf32") launch(stream, multiply_fragments<false>, warps, in, out);
     if (name == "mma.bf16") launch(stream, multiply_fragments<true>, warps, in, out);
     if (name == "wgmma.tf32") launch_boxes<Format::tf32, true, true, 128>(stream, in, out);
+    if (name == "wgmma.tf32.registers")
+      launch_boxes<Format::tf32, false, true, 128>(stream, in, out);
     if (name == "wgmma.bf16.n256") launch_boxes<Format::bf16, true, false, 128>(stream, in, out);
     if (name == "wgmma.bf16.n128") launch_boxes<Format::bf16, false, true, 64>(stream, in, out);
   });

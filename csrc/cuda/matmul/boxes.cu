@@ -18,14 +18,14 @@ auto* find_encoder() {
 
 }  // namespace
 
-CUtensorMap map_boxes(const Planes& planes) {
+CUtensorMap map_boxes(const Planes& planes, int box_rows) {
   static auto* const encode = find_encoder();
   const cuuint32_t bytes = number_bytes(planes.format);
   const cuuint64_t row_bytes = cuuint64_t(planes.pitch) * bytes;
   const cuuint64_t sizes[] = {cuuint64_t(planes.cols), cuuint64_t(planes.rows),
                               cuuint64_t(plane_count(planes.format))};
   const cuuint64_t strides[] = {row_bytes, row_bytes * planes.rows};
-  const cuuint32_t box[] = {128 / bytes, kBoxRows, 1}, steps[] = {1, 1, 1};
+  const cuuint32_t box[] = {128 / bytes, cuuint32_t(box_rows), 1}, steps[] = {1, 1, 1};
   CUtensorMap map;
   const CUresult result =
       encode(&map, bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,

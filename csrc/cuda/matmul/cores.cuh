@@ -68,30 +68,27 @@ class MmaCore {
 
   static FASTNN_DEVICE Place place(int lane) { return {lane / 4 * 4, lane / 4 * 4, lane % 4 * 4}; }
 
+  // Where registers allow, the products lag one step behind, so that they run while the next
+  // squares arrive from shared memory.
   FASTNN_DEVICE void step(const float (&a)[kDown][4][4], const float (&b)[kAcross][4][4]) {
+    if constexpr (kLags) multiply();
 #pragma unroll
-    for (int k = 0; k < 4; k += 2 * kPerRegister) {
+    for (int k = 0; k < kInstructions; ++k) {
 #pragma unroll
-      for (int i = 0; i < 2 * kDown; ++i) {
-        const float *upper = a[i / 2][i % 2 * 2] + k, *lower = a[i / 2][i % 2 * 2 + 1] + k;
-        const std::uint32_t rows[4] = {round(upper, 0), round(lower, 0), round(upper, 1),
-                                       round(lower, 1)};
+      for (int i = 0; i < 2 * kDown * 4; ++i) {
+        rows_[k][i / 4][i % 4] = round(a[i / 8][i / 4 % 2 * 2 + i % 2], 2 * k + i / 2 % 2);
+      }
 #pragma unroll
-        for (int j = 0; j < 4 * kAcross; ++j) {
-          const float* line = b[j / 4][j % 4] + k;
-          const std::uint32_t col[2] = {round(line, 0), round(line, 1)};
-          if constexpr (kBf16) {
-            ptx::mma_bf16(sums_[i][j], rows, col);
-          } else {
-            ptx::mma_tf32(sums_[i][j], rows, col);
-          }
-        }
+      for (int j = 0; j < 4 * kAcross * 2; ++j) {
+        cols_[k][j / 2][j % 2] = round(b[j / 8][j / 2 % 4], 2 * k + j % 2);
       }
     }
+    if constexpr (!kLags) multiply();
   }
 
   template <class Visit>
-  FASTNN_DEVICE void visit(int lane, Visit&& visit) const {
+  FASTNN_DEVICE void visit(int lane, Visit&& visit) {
+    if constexpr (kLags) multiply();
 #pragma unroll
     for (int i = 0; i < 2 * kDown; ++i) {
 #pragma unroll
@@ -107,9 +104,24 @@ class MmaCore {
   }
 
  private:
-  static constexpr int kPerRegister = kBf16 ? 2 : 1;
+  static constexpr int kInstructions = kBf16 ? 1 : 2;  // that cover a step's depth
+  static constexpr bool kLags = kRows * kCols <= 64 * 32;
 
-  // The first or second register's worth of `values`.
+  FASTNN_DEVICE void multiply() {
+#pragma unroll
+    for (int k = 0; k < kInstructions; ++k) {
+#pragma unroll
+      for (int i = 0; i < 2 * kDown; ++i) {
+#pragma unroll
+        for (int j = 0; j < 4 * kAcross; ++j) {
+          kBf16 ? ptx::mma_bf16(sums_[i][j], rows_[k][i], cols_[k][j])
+                : ptx::mma_tf32(sums_[i][j], rows_[k][i], cols_[k][j]);
+        }
+      }
+    }
+  }
+
+  // One register's worth of a line's four values.
   static FASTNN_DEVICE std::uint32_t round(const float* values, int which) {
     if constexpr (kBf16) {
       return ptx::round_bf16(values[2 * which], values[2 * which + 1]);
@@ -122,6 +134,7 @@ class MmaCore {
   }
 
   float sums_[2 * kDown][4 * kAcross][4] = {};
+  std::uint32_t rows_[kInstructions][2 * kDown][4] = {}, cols_[kInstructions][4 * kAcross][2] = {};
 };
 
 }  // namespace fastnn::cuda

@@ -41,18 +41,36 @@ template <class T>
 struct Problem {
   Operand<T> a, b;
   Index depth;
+  bool operands_ready;
   Epilogue<T> sums, column_sums;
 };
 
 // Part of the result. Its rows all exist, but it may reach past the last column.
 struct Region {
   Index row, col;
-  int rows, cols;
+  int rows, cols;  // cols is a power of two
 };
 
-// The threads that share a region.
+// The threads that share a region. Up to `abreast`, a power of two that divides `size`, share a
+// row.
 struct Crew {
-  int rank, size;
+  unsigned rank, size, abreast;
+};
+
+// The value type of update rules in float32. A correctly rounded division or root ends in a branch,
+// which would stop a thread from overlapping one weight's arithmetic with the next one's.
+struct Quick {
+  float value;
+
+  FASTNN_INLINE explicit Quick(float x = 0) : value(x) {}
+  FASTNN_INLINE explicit operator float() const { return value; }
+  friend FASTNN_INLINE Quick operator+(Quick x, Quick y) { return Quick(x.value + y.value); }
+  friend FASTNN_INLINE Quick operator-(Quick x, Quick y) { return Quick(x.value - y.value); }
+  friend FASTNN_INLINE Quick operator*(Quick x, Quick y) { return Quick(x.value * y.value); }
+  friend FASTNN_DEVICE Quick operator/(Quick x, Quick y) {
+    return Quick(ptx::quick_divide(x.value, y.value));
+  }
+  friend FASTNN_DEVICE Quick sqrt(Quick x) { return Quick(ptx::quick_sqrt(x.value)); }
 };
 
 // Replaces each of `values` by its result, and advances `state`.
@@ -64,74 +82,88 @@ FASTNN_DEVICE void apply(const Epilogue<T>& e, const math::Coefficients<T>& coef
 #pragma unroll
     for (int i = 0; i < kCount * kWidth; ++i) {
       const int run = i / kWidth, at = i % kWidth;
-      T kept[kMaxSlots];
-#pragma unroll
-      for (int s = 0; s < kMaxSlots; ++s) kept[s] = state[s][run].at[at];
-      values[run].at[at] = compute(values[run].at[at], inputs[run].at[at], kept);
-#pragma unroll
-      for (int s = 0; s < kMaxSlots; ++s) state[s][run].at[at] = kept[s];
+      values[run].at[at] = compute(values[run].at[at], inputs[run].at[at], run, at);
     }
   };
   if (e.finish == Finish::update) {
+    using V = std::conditional_t<std::is_same_v<T, float>, Quick, T>;
     with_rule(e.rule, [&](auto rule) {
-      for_each([&](T gradient, T weight, T* kept) {
-        rule.apply(coefficients, gradient, weight, kept);
-        return weight;
+      for_each([&](T gradient, T before, int run, int at) {
+        V weight(before), kept[kMaxSlots];
+#pragma unroll
+        for (int s = 0; s < kMaxSlots; ++s) kept[s] = V(state[s][run].at[at]);
+        rule.apply(coefficients, V(gradient), weight, kept);
+#pragma unroll
+        for (int s = 0; s < kMaxSlots; ++s) state[s][run].at[at] = T(kept[s]);
+        return T(weight);
       });
     });
   } else if (e.finish == Finish::slope) {
     with_activation(e.activation, [&](auto formula) {
-      for_each([&](T sum, T activated, T*) { return sum * formula.slope(activated); });
+      for_each([&](T sum, T activated, int, int) { return sum * formula.slope(activated); });
     });
   } else {
     with_activation(e.activation, [&](auto formula) {
-      for_each([&](T sum, T bias, T*) { return formula.value(sum + bias); });
+      for_each([&](T sum, T bias, int, int) { return formula.value(sum + bias); });
     });
   }
 }
 
-// Each thread takes kBatch runs at a time, and starts all of their loads before it uses any.
-// `sums(Run<T, kWidth>&, row, col)` fetches a run, counting from the region's corner.
+// Finishes up to kBatch runs that lie `down` rows apart, of which `count` exist, and starts all of
+// their loads before it uses any. `sums(run, i)` fetches the sums of one.
+template <int kWidth, int kBatch, class T, class Sums>
+FASTNN_DEVICE void finish_batch(const Epilogue<T>& e, const StepState<T>& step, Index row,
+                                Index col, int down, int count, Sums&& sums) {
+  using Values = Run<T, kWidth>;
+  const auto for_each = [&](auto* place, Index stride, auto&& visit) {
+    if (!place) return;
+    place += row * stride + col;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i, place += down * stride) {
+      if (i < count) visit(i, place);
+    }
+  };
+  Values values[kBatch] = {}, inputs[kBatch] = {}, state[kMaxSlots][kBatch] = {};
+  for_each(e.input, e.input_stride, [&](int i, const T* from) { inputs[i] = Values::load(from); });
+#pragma unroll
+  for (int s = 0; s < kMaxSlots; ++s) {
+    for_each(e.slots[s], e.cols, [&](int i, const T* from) { state[s][i] = Values::load(from); });
+  }
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i) {
+    if (i < count) sums(values[i], i);
+  }
+  apply(e, step.coefficients, values, inputs, state);
+  if (!step.skip) {
+    for_each(e.out, e.cols, [&](int i, T* to) { values[i].store(to); });
+#pragma unroll
+    for (int s = 0; s < kMaxSlots; ++s) {
+      for_each(e.slots[s], e.cols, [&](int i, T* to) { state[s][i].store(to); });
+    }
+  }
+  if constexpr (ptx::kHasWgmma && std::is_same_v<T, float>) {
+    if (!e.rounded.data) return;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) values[i] = step.skip ? inputs[i] : values[i];
+    store_rounded(e.rounded, row, col, down, count, values);
+  }
+}
+
+// `sums(run, row, col)` fetches one run of sums, counting from the region's corner.
 template <int kWidth, int kBatch, class T, class Sums>
 FASTNN_DEVICE void finish_runs(const Epilogue<T>& e, Region region, Crew crew, Sums&& sums) {
-  using Values = Run<T, kWidth>;
   const StepState<T> step = e.finish == Finish::update ? *e.step : StepState<T>{};
-  const unsigned across = region.cols / kWidth;
-  const int cols = int(least(region.cols, e.cols - region.col));
+  const unsigned abreast = min(crew.abreast, unsigned(region.cols / kWidth));
+  const int down = crew.size / abreast, cols = int(least(region.cols, e.cols - region.col));
+  const int top = crew.rank / abreast, mine = (region.rows - top + down - 1) / down;
 #pragma unroll 1
-  for (int first = crew.rank; first < region.rows * int(across); first += kBatch * crew.size) {
-    const auto for_each = [&](auto&& visit) {
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const unsigned place = first + i * crew.size;
-        const int row = place / across, col = place % across * kWidth;
-        if (row < region.rows && col < cols) visit(i, row, col);
-      }
-    };
-    Values values[kBatch] = {}, inputs[kBatch] = {}, state[kMaxSlots][kBatch] = {};
-    for_each([&](int i, int row, int col) {
-      const Index r = region.row + row, c = region.col + col;
-      if (e.input) inputs[i] = Values::load(e.input + r * e.input_stride + c);
-#pragma unroll
-      for (int s = 0; s < kMaxSlots; ++s) {
-        if (e.slots[s]) state[s][i] = Values::load(e.slots[s] + r * e.cols + c);
-      }
-    });
-    for_each([&](int i, int row, int col) { sums(values[i], row, col); });
-    apply(e, step.coefficients, values, inputs, state);
-    for_each([&](int i, int row, int col) {
-      const Index r = region.row + row, c = region.col + col;
-      if (!step.skip) {
-        values[i].store(e.out + r * e.cols + c);
-#pragma unroll
-        for (int s = 0; s < kMaxSlots; ++s) {
-          if (e.slots[s]) state[s][i].store(e.slots[s] + r * e.cols + c);
-        }
-      }
-      if constexpr (ptx::kHasWgmma && std::is_same_v<T, float>) {
-        if (e.rounded.data) store_rounded(e.rounded, r, c, step.skip ? inputs[i] : values[i]);
-      }
-    });
+  for (int done = 0; done < mine; done += kBatch) {
+#pragma unroll 1
+    for (int col = crew.rank % abreast * kWidth; col < cols; col += abreast * kWidth) {
+      const int row = top + done * down, count = mine - done;
+      finish_batch<kWidth, kBatch>(e, step, region.row + row, region.col + col, down, count,
+                                   [&](auto& run, int i) { sums(run, row + i * down, col); });
+    }
   }
 }
 

@@ -26,7 +26,8 @@ Epilogue<T> parameter_epilogue(const Matmul& matmul, void* parameter, void* cons
 
 template <class T>
 Problem<T> describe(const Stream& stream, const Matmul& matmul) {
-  Problem<T> problem{as_operand<T>(matmul.a), as_operand<T>(transposed(matmul.b)), matmul.a.cols};
+  Problem<T> problem{as_operand<T>(matmul.a), as_operand<T>(transposed(matmul.b)), matmul.a.cols,
+                     matmul.operands_ready};
   Epilogue<T>& e = problem.sums = parameter_epilogue<T>(matmul, matmul.out.data, matmul.slots);
   if (matmul.finish == Finish::activate) {
     e.activation = matmul.activation;

@@ -49,6 +49,10 @@ struct Matmul {
 
   // Optional, and ignored where `data` is null.
   Packed *a_packed = nullptr, *b_packed = nullptr, *out_packed = nullptr;
+
+  // The launch just before this one on the stream writes neither a nor b, so they may be read while
+  // it still runs. That launch must be one of fastnn's.
+  bool operands_ready = false;
 };
 
 inline Tensor transposed(const Tensor& x) {

@@ -6,7 +6,7 @@
 namespace fastnn::cuda {
 namespace {
 
-// The most terms that one accumulator adds up. Rounding error grows with this, not with k.
+// The most terms that one block adds up. Rounding error grows with this, not with k.
 constexpr Index kLongestChain = 4096;
 constexpr int kLargestCluster = 8;
 
@@ -29,49 +29,52 @@ bool may_use(const Card& card, const Matmul& matmul, const Tile& tile) {
 }
 
 // Enough parts to keep chains short, but not so many that their sums outweigh the operands.
-Index fewest_parts(const Matmul& matmul, const Tile& tile) {
-  const Index m = matmul.a.rows, k = matmul.a.cols, n = matmul.b.cols;
-  return greatest(1,
-                  ceil_div(k, greatest(kLongestChain * tile.slices, m * n / greatest(m + n, 1))));
+Index fewest_parts(Index m, Index k, Index n) {
+  return greatest(1, ceil_div(k, greatest(kLongestChain, m * n / greatest(m + n, 1))));
 }
 
-// A rough count of clock cycles, good only for ranking methods.
-double cost(const Card& card, const Matmul& matmul, const Method& method) {
-  const Index m = matmul.a.rows, k = matmul.a.cols, n = matmul.b.cols;
-  const Tile& tile = kTiles[method.tile];
-  const Index blocks = ceil_div(m, tile.rows) * ceil_div(n, tile.cols) * method.parts;
-  const double area = tile.rows * tile.cols;
-  const double rate = on_tensor_cores(tile.core) ? 450 : tile.warp_rows == 64 ? 100 : 50;
-  const double stage = tile.depth * std::max(area / rate, (tile.rows + tile.cols) / 8.0);
-  const double block = stage * ceil_div(ceil_div(k, tile.depth), method.parts) + area / 8 + 300;
-  const double joining = method.parts == 1 ? 0
-                         : method.cluster  ? 1000
-                                           : 4000 + double(m) * n * method.parts / 300;
-  return block * ceil_div(blocks, card.multiprocessors) + joining;
-}
-
-int stage_count(const Card& card, const Tile& tile) {
-  int stages = kMostStages;
+// As many as there is depth to fill, and room for beside the tile's other resident blocks.
+int stage_count(const Card& card, const Tile& tile, Index steps) {
+  int stages = int(std::clamp<Index>(steps + 1, 2, kMostStages));
   while (stages > 2 && shared_bytes(tile, stages) * tile.resident > card.shared_bytes) --stages;
   return stages;
+}
+
+// An estimate that is good only for ranking methods.
+double nanoseconds(const Card& card, Index m, Index n, Index steps, const Method& method) {
+  const Tile& tile = kTiles[method.tile];
+  // Clusters of more than two leave some multiprocessors over.
+  const Index usable =
+      card.multiprocessors - (method.cluster && method.parts > 2 ? card.multiprocessors / 11 : 0);
+  const Index each =
+      ceil_div(ceil_div(m, tile.rows) * ceil_div(n, tile.cols) * method.parts, usable);
+  const double work = double(each) * (steps * tile.stage_nanoseconds + tile.block_nanoseconds);
+  const double waiting = double(ceil_div(each, tile.resident)) * (steps * 320 + 2100);
+  const double joining = method.cluster      ? 900
+                         : method.parts == 1 ? 0
+                                             : 2100 + method.parts * (200 + double(m) * n / 1500);
+  return work + waiting + joining;
 }
 
 }  // namespace
 
 Method choose_method(const Card& card, const Matmul& matmul) {
   if (suits_warpgroups(card, matmul)) return {.warpgroups = true};
+  const Index m = matmul.a.rows, k = matmul.a.cols, n = matmul.b.cols;
+  const Index fewest = fewest_parts(m, k, n);
   Method best{};
-  double least_cost = std::numeric_limits<double>::infinity();
+  double least_time = std::numeric_limits<double>::infinity();
   for (int index = 0; index < kTileCount; ++index) {
     const Tile& tile = kTiles[index];
     if (!may_use(card, matmul, tile)) continue;
-    const Index fewest = fewest_parts(matmul, tile);
-    const Index most = least(ceil_div(matmul.a.cols, tile.depth), 2 * card.multiprocessors);
-    for (Index parts = fewest; parts <= greatest(fewest, most); parts *= 2) {
+    const Index depth = ceil_div(k, tile.depth);
+    const Index most = greatest(fewest, least(depth, 2 * card.multiprocessors));
+    for (Index parts = fewest; parts <= most; parts += parts < kLargestCluster ? 1 : parts) {
+      const Index steps = ceil_div(depth, parts);
       const bool cluster = card.compiled_for >= 90 && parts > 1 && parts <= kLargestCluster;
-      const Method method{false, index, stage_count(card, tile), int(parts), cluster};
-      if (const double estimate = cost(card, matmul, method); estimate < least_cost) {
-        least_cost = estimate;
+      const Method method{false, index, stage_count(card, tile, steps), int(parts), cluster};
+      if (const double time = nanoseconds(card, m, n, steps, method); time < least_time) {
+        least_time = time;
         best = method;
       }
     }

@@ -18,19 +18,24 @@ struct Tile {
   int rows, cols, depth;
   int warp_rows, warp_cols, slices;
   int resident;  // blocks that must fit in a multiprocessor's registers
+  // What a block adds to its multiprocessor's time, for each stage and once. Fitted on an H100.
+  int stage_nanoseconds, block_nanoseconds;
 };
 
 // clang-format off
 constexpr Tile kTiles[] = {
-    {Core::float32, 128, 128, 32, 64, 32, 1, 1},
-    {Core::float32,  64,  64, 32, 64, 32, 2, 2},
-    {Core::float32,  32,  16, 64, 32, 16, 8, 2},
-    {Core::float64,  64,  64, 16, 32, 32, 1, 2},
-    {Core::float64,  32,  16, 32, 32, 16, 4, 2},
-    {Core::tf32,    128, 128, 32, 64, 32, 1, 1},
-    {Core::tf32,     64,  64, 32, 64, 32, 2, 2},
-    {Core::bf16,    128, 128, 32, 64, 32, 1, 1},
-    {Core::bf16,     64,  64, 32, 64, 32, 2, 2},
+    {Core::float32, 128, 128, 32, 64, 32, 1, 1, 2670, 6000},
+    {Core::float32,  64,  64, 16, 32, 32, 1, 4,  353,  770},
+    {Core::float32,  32,  32, 64, 32, 32, 8, 2,  411,   70},
+    {Core::float32,  32,  16, 64, 32, 16, 8, 2,  230,    0},
+    {Core::float64,  64,  64, 16, 32, 32, 1, 2,  625, 1500},
+    {Core::float64,  32,  16, 32, 32, 16, 4, 2,  200,  100},
+    {Core::tf32,    128, 128, 32, 64, 64, 1, 2,  652, 3760},
+    {Core::tf32,     64,  64, 32, 32, 32, 1, 3,  243,  650},
+    {Core::tf32,     64,  32, 64, 32, 32, 4, 2,  320,  360},
+    {Core::bf16,    128, 128, 32, 64, 64, 1, 2,  652, 3760},
+    {Core::bf16,     64,  64, 32, 32, 32, 1, 3,  243,  650},
+    {Core::bf16,     64,  32, 64, 32, 32, 4, 2,  320,  360},
 };
 // clang-format on
 constexpr int kTileCount = int(std::size(kTiles));

@@ -40,14 +40,11 @@ __global__ void __launch_bounds__(kThreads) pack_kernel(Operand<float> from, Pla
     if (col >= to.cols) return;
     Quad<float> square[4];
     load_square(from, row, col, to.cols, square);
+    const int count = int(least(to.rows - row, 4));
+    if (to.format != Format::tf32) return store_rounded(to, row, col, 1, count, square);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (row + i >= to.rows) break;
-      if (to.format == Format::tf32) {
-        square[i].store(static_cast<float*>(to.data) + (row + i) * to.pitch + col);
-      } else {
-        store_rounded(to, row + i, col, square[i]);
-      }
+      if (i < count) square[i].store(static_cast<float*>(to.data) + (row + i) * to.pitch + col);
     }
   }
 }

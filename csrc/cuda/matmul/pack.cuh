@@ -29,26 +29,31 @@ inline Planes planes_at(void* data, Format format, Index rows, Index cols) {
   return {data, format, rows, cols, round_up(cols, 64)};
 }
 
-// Writes into bf16 or triple planes. `col` is a multiple of kWidth, which is 1 or 4.
-template <int kWidth>
-FASTNN_DEVICE void store_rounded(const Planes& to, Index row, Index col, Run<float, kWidth> x) {
-  const bool triple = to.format == Format::triple;
-  auto* place = static_cast<std::uint16_t*>(to.data) + row * to.pitch + col;
-  float rest[4] = {};
+// Writes the first `count` of `runs`, `down` rows apart, into bf16 or triple planes. `col` is a
+// multiple of kWidth, which is 1 or 4.
+template <int kCount, int kWidth>
+FASTNN_DEVICE void store_rounded(const Planes& to, Index row, Index col, int down, int count,
+                                 const Run<float, kWidth> (&runs)[kCount]) {
+  const float scale = to.format == Format::triple ? kTripleScale : 1;
+  float rest[kCount][4] = {};
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) rest[i] = triple ? x.at[i] * kTripleScale : x.at[i];
+  for (int i = 0; i < kCount * kWidth; ++i) {
+    rest[i / kWidth][i % kWidth] = runs[i / kWidth].at[i % kWidth] * scale;
+  }
 #pragma unroll 1
-  for (int plane = 0; plane < plane_count(to.format); ++plane, place += to.rows * to.pitch) {
-    const uint2 bits{ptx::round_bf16(rest[0], rest[1]), ptx::round_bf16(rest[2], rest[3])};
-    if constexpr (kWidth == 4) {
-      *reinterpret_cast<uint2*>(place) = bits;
-    } else {
-      *place = std::uint16_t(bits.x);
+  for (int plane = 0; plane < plane_count(to.format); ++plane) {
+    auto* place = static_cast<std::uint16_t*>(to.data) + (plane * to.rows + row) * to.pitch + col;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i, place += down * to.pitch) {
+      float* x = rest[i];
+      const uint2 bits{ptx::round_bf16(x[0], x[1]), ptx::round_bf16(x[2], x[3])};
+      if (i < count && kWidth == 4) *reinterpret_cast<uint2*>(place) = bits;
+      if (i < count && kWidth == 1) *place = std::uint16_t(bits.x);
+      x[0] -= __uint_as_float(bits.x << 16);
+      x[1] -= __uint_as_float(bits.x & 0xffff0000u);
+      x[2] -= __uint_as_float(bits.y << 16);
+      x[3] -= __uint_as_float(bits.y & 0xffff0000u);
     }
-    rest[0] -= __uint_as_float(bits.x << 16);
-    rest[1] -= __uint_as_float(bits.x & 0xffff0000u);
-    rest[2] -= __uint_as_float(bits.y << 16);
-    rest[3] -= __uint_as_float(bits.y & 0xffff0000u);
   }
 }
 

@@ -9,7 +9,7 @@
 namespace fastnn::cuda {
 
 template <class T, int kWidth>
-struct alignas(kWidth == 1 ? sizeof(T) : 16) Run {
+struct alignas(kWidth * sizeof(T) < 16 ? kWidth * sizeof(T) : 16) Run {
   T at[kWidth];
 
   static FASTNN_DEVICE Run load(const T* from) { return *reinterpret_cast<const Run*>(from); }

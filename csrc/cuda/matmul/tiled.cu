@@ -1,7 +1,7 @@
 // Launches the tiled kernel, and adds up the parts that no cluster could.
 #include "cuda/matmul/tiled.cuh"
 
-#include <utility>
+#include <bit>
 
 #include "cuda/matmul/launchers.h"
 
@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(kJoinThreads)
   const T* corner = (last ? parts.column_sums : parts.sums) + region.row * n + region.col;
   const Index stride = last ? n : m * n;
   finish_runs<1, 1>(last ? problem.column_sums : problem.sums, region,
-                    {int(threadIdx.x), kJoinThreads}, [&](Run<T, 1>& sum, int row, int col) {
+                    {threadIdx.x, kJoinThreads, kJoinThreads},
+                    [&](Run<T, 1>& sum, int row, int col) {
                       double total = 0;
 #pragma unroll 16
                       for (int part = 0; part < parts.count; ++part) {
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(kJoinThreads)
 template <class T>
 void join(const Stream& stream, const Problem<T>& problem, const Parts<T>& parts) {
   const Index m = problem.a.lines, n = problem.b.lines;
-  const int cols = int(least(n, kJoinThreads));
+  const int cols = int(std::bit_ceil(unsigned(least(n, kJoinThreads))));
   const Index down = ceil_div(m, kJoinThreads / cols) + (problem.column_sums.out != nullptr);
   launch(stream, join_kernel<T>,
          {.grid = unsigned(down * ceil_div(n, cols)), .block = kJoinThreads, .overlap = true},
@@ -59,7 +60,7 @@ template <class T, int kIndex = 0>
 Kernel<T> kernel_of(int tile) {
   if constexpr (kIndex < kTileCount) {
     if constexpr (std::is_same_v<T, typename TiledBlock<kIndex>::T>) {
-      if (tile == kIndex) return tiled_kernel<kIndex>;
+      if (tile == kIndex) return tiled_kernel<kTiles[kIndex].core, kIndex>;
     }
     return kernel_of<T, kIndex + 1>(tile);
   } else {

@@ -50,6 +50,7 @@ class TiledBlock {
     with_layouts(problem_.a.deep, problem_.b.deep, [&](auto deep_a, auto deep_b) {
       accumulate<decltype(deep_a)::value, decltype(deep_b)::value>();
     });
+    if (problem_.operands_ready) await_earlier_kernels();
     __syncthreads();
     if constexpr (ptx::kHasClusters) {
       if (division_.cluster) {
@@ -114,7 +115,8 @@ class TiledBlock {
     PanelB b(problem_.b, col_, start, panels + kSizeA);
     Arithmetic core;
     T column_sum = 0;
-    await_earlier_kernels();
+    // The fence drops what the L1 cache still holds of the operands' earlier contents.
+    problem_.operands_ready ? __threadfence() : await_earlier_kernels();
 #pragma unroll 1
     for (int done = 1 - stages, stage = 0, vacant = 0; done < count; ++done) {
       if (done >= 0) await_stage(stages);
@@ -221,7 +223,7 @@ class TiledBlock {
     const int share = cluster ? (kRows + division_.parts - 1) / division_.parts : kRows;
     const int top = cluster ? part_ * share : 0;
     const int rows = min(share, int(least(problem_.a.lines - row_, kRows)) - top);
-    const Crew crew{int(threadIdx.x), kThreads};
+    const Crew crew{threadIdx.x, kThreads, kThreads};
     finish<kBatch>(problem_.sums, {row_ + top + part_ * division_.part_rows, col_, rows, kCols},
                    crew, [&](auto& sum, int row, int col) {
                      gather<kSlices>(sum, sums_at(0, top + row, col), kSumsSize);
@@ -229,7 +231,8 @@ class TiledBlock {
     if (sums_columns_ && top == 0) {
       // The last threads take these, since the first have the most of a small tile.
       finish_runs<1, 1>(
-          problem_.column_sums, {part_, col_, 1, kCols}, {kThreads - 1 - crew.rank, kThreads},
+          problem_.column_sums, {part_, col_, 1, kCols},
+          {kThreads - 1 - crew.rank, kThreads, kThreads},
           [&](auto& sum, int, int col) { gather<kShares>(sum, column_sums_at(0, col), kCols); });
     }
   }
@@ -241,7 +244,8 @@ class TiledBlock {
   bool sums_columns_;
 };
 
-template <int kIndex, class Block = TiledBlock<kIndex>>
+// The core is in the name for the sake of profiles and disassembly.
+template <Core, int kIndex, class Block = TiledBlock<kIndex>>
 __global__ void __launch_bounds__(Block::kThreads, Block::kResident)
     tiled_kernel(const __grid_constant__ Problem<typename Block::T> problem,
                  const __grid_constant__ Division division) {

@@ -1,6 +1,8 @@
 // Brings the operands into the form that the warpgroup kernel reads, and launches it.
 #include "cuda/matmul/warpgroup.cuh"
 
+#include <utility>
+
 #include "cuda/matmul/launchers.h"
 
 namespace fastnn::cuda {
@@ -21,28 +23,44 @@ Workspace lay_out(const Card& card, const Matmul& matmul, Arena& arena) {
 }
 
 // `lines` is a, or b's transpose. bf16 planes keep the operand's way round, so that one copy serves
-// a matrix and its transpose. tf32 operands must be deep, and are read in place if they are.
-BoxedOperand box(const Stream& stream, const Tensor& lines, Format format, Packed* kept,
-                 void* room) {
-  const Operand<float> operand = as_operand<float>(lines);
-  const bool tf32 = format == Format::tf32, deep = tf32 || operand.deep;
+// a matrix and its transpose.
+BoxedOperand box_bf16(const Stream& stream, const Tensor& lines, Format format, Packed* kept,
+                      void* room) {
+  const bool deep = as_operand<float>(lines).deep, keeps = kept && kept->data;
   const Tensor stored = deep ? lines : transposed(lines);
-  if (tf32 && operand.deep && operand.aligned && operand.line_stride >= stored.cols) {
-    return {map_boxes({stored.data, format, stored.rows, stored.cols, stored.row_stride}), true};
-  }
-  const bool keeps = !tf32 && kept && kept->data;
   const Planes planes = planes_at(keeps ? kept->data : room, format, stored.rows, stored.cols);
   if (!keeps || !kept->fresh) pack(stream, stored, planes);
   if (keeps) kept->fresh = true;
   return {map_boxes(planes), deep};
 }
 
-template <Format kFormat>
-void launch_pairs(const Stream& stream, const WarpgroupJob& job) {
-  using Block = WarpgroupBlock<kFormat>;
+// Reads the operand in place if it can, and otherwise from a deep copy.
+BoxedOperand box_tf32(const Stream& stream, const Tensor& lines, bool must_be_deep, void* room) {
+  const Operand<float> x = as_operand<float>(lines);
+  const Tensor stored = x.deep ? lines : transposed(lines);
+  const Index pitch = x.deep ? x.line_stride : x.depth_stride;
+  if (x.aligned && pitch >= stored.cols && (x.deep || !must_be_deep)) {
+    const Planes planes{stored.data, Format::tf32, stored.rows, stored.cols, pitch};
+    return {map_boxes(planes, x.deep ? kBoxRows : Ring<Format::tf32>::kDepth), x.deep};
+  }
+  const Planes planes = planes_at(room, Format::tf32, lines.rows, lines.cols);
+  pack(stream, lines, planes);
+  return {map_boxes(planes), true};
+}
+
+template <Format kFormat, bool kCrossed = false>
+void launch_pairs(const Stream& stream, WarpgroupJob job) {
+  using Block = WarpgroupBlock<kFormat, kCrossed>;
+  Index lines_a = job.problem.a.lines, lines_b = job.problem.b.lines;
+  if (kCrossed) {
+    std::swap(job.a, job.b);
+    std::swap(lines_a, lines_b);
+  }
+  job.pairs_down = int(ceil_div(lines_a, kPair * kWarpgroupRows));
+  job.tiles_across = int(ceil_div(lines_b, warpgroup_cols(kFormat)));
   const Index pairs =
       least(Index(job.pairs_down) * job.tiles_across, stream.card.multiprocessors / kPair);
-  launch(stream, warpgroup_kernel<kFormat>,
+  launch(stream, warpgroup_kernel<kFormat, kCrossed>,
          {.grid = unsigned(kPair * pairs),
           .block = Block::kThreads,
           .shared_bytes = Block::kSharedBytes,
@@ -65,20 +83,17 @@ void multiply_warpgroups(const Stream& stream, const Matmul& matmul, const Probl
   const Workspace room = lay_out(stream.card, matmul, arena);
   const Format format = format_of(matmul.precision);
   const bool direct = format != Format::triple && only_stores(problem.sums) && problem.sums.quads;
-  const WarpgroupJob job{box(stream, matmul.a, format, matmul.a_packed, room.a),
-                         box(stream, transposed(matmul.b), format, matmul.b_packed, room.b),
-                         problem,
-                         direct ? nullptr : room.scratch,
-                         int(ceil_div(matmul.a.rows, kPair * kWarpgroupRows)),
-                         int(ceil_div(matmul.b.cols, warpgroup_cols(format)))};
-  switch (format) {
-    case Format::tf32:
-      return launch_pairs<Format::tf32>(stream, job);
-    case Format::bf16:
-      return launch_pairs<Format::bf16>(stream, job);
-    case Format::triple:
-      return launch_pairs<Format::triple>(stream, job);
+  WarpgroupJob job{.problem = problem, .scratch = direct ? nullptr : room.scratch};
+  if (format == Format::tf32) {
+    job.a = box_tf32(stream, matmul.a, true, room.a);
+    job.b = box_tf32(stream, transposed(matmul.b), false, room.b);
+    return job.b.deep ? launch_pairs<Format::tf32>(stream, job)
+                      : launch_pairs<Format::tf32, true>(stream, job);
   }
+  job.a = box_bf16(stream, matmul.a, format, matmul.a_packed, room.a);
+  job.b = box_bf16(stream, transposed(matmul.b), format, matmul.b_packed, room.b);
+  return format == Format::bf16 ? launch_pairs<Format::bf16>(stream, job)
+                                : launch_pairs<Format::triple>(stream, job);
 }
 
 }  // namespace fastnn::cuda

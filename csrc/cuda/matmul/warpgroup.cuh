@@ -9,34 +9,36 @@
 
 #include "cuda/kernel.cuh"
 #include "cuda/matmul/epilogue.cuh"
-#include "cuda/matmul/ring.cuh"
+#include "cuda/matmul/warpgroup_sums.cuh"
 
 namespace fastnn::cuda {
 
 struct WarpgroupJob {
-  BoxedOperand a, b;
+  BoxedOperand a, b;  // exchanged, where the kernel is crossed
   Problem<float> problem;
   // One tile of sums for each block; or null, and they go straight to the result.
   float* scratch;
-  int pairs_down, tiles_across;
+  int pairs_down, tiles_across;  // along the lines of this a and of this b
 };
 
-template <Format kFormat>
+template <Format kFormat, bool kCrossed>
 class WarpgroupBlock {
   using Stages = Ring<kFormat>;
-  static constexpr int kRows = kWarpgroupRows, kCols = Stages::kCols;
-  static constexpr int kFinishWarps = 3, kSummedCols = 64;
+  static constexpr int kRows = kCrossed ? Stages::kCols : kWarpgroupRows;
+  static constexpr int kCols = kCrossed ? kWarpgroupRows : Stages::kCols;
+  static constexpr int kFinishWarps = 3, kFetchWarp = kMultiplyWarps + kFinishWarps;
+  static constexpr int kBatch = 4;
   static constexpr int kHandOver = 1, kAmongFinishers = 2;  // barriers
   // Stages that the tensor cores add up, truncating, before their sums are stored and restarted.
   static constexpr int kChain = 8192 / Stages::kDepth;
 
   struct Memory {
     typename Stages::Memory ring;
-    float column_sums[kFinishWarps][kSummedCols];
+    float column_sums[kFinishWarps][32];
   };
 
  public:
-  static constexpr int kThreads = 32 * (kMultiplyWarps + 1 + kFinishWarps);
+  static constexpr int kThreads = 32 * (kFetchWarp + 1);
   static constexpr std::size_t kSharedBytes = sizeof(Memory) + 1024;
 
   FASTNN_DEVICE explicit WarpgroupBlock(const WarpgroupJob& job)
@@ -48,12 +50,15 @@ class WarpgroupBlock {
     await_earlier_kernels();
     // Taken from one lane, so that the compiler knows that it is the same in all.
     const int warp = __shfl_sync(~0u, int(threadIdx.x / 32), 0);
-    if (warp < kMultiplyWarps) {
-      multiply_tiles(warp);
-    } else if (warp > kMultiplyWarps) {
-      finish_tiles(warp - kMultiplyWarps - 1);
-    } else if (threadIdx.x % 32 == 0) {
-      fetch_tiles();
+    if (warp == kFetchWarp) {
+      if (threadIdx.x % 32 == 0) fetch_tiles();
+    } else {
+      if (warp < kMultiplyWarps) {
+        multiply_tiles(warp);
+      } else if (job_.problem.column_sums.out) {
+        sum_columns(warp - kMultiplyWarps);
+      }
+      if (job_.scratch) finish_tiles(warp);
     }
     __syncwarp();
     ptx::leave_cluster();
@@ -76,24 +81,28 @@ class WarpgroupBlock {
   }
 
   // Bands of tiles, taken column by column, keep the operands in use within L2.
-  FASTNN_DEVICE Corner corner(unsigned tile) const {
+  FASTNN_DEVICE Corner first_lines(unsigned tile) const {
     constexpr unsigned kBand = 8;
     const unsigned per_band = kBand * job_.tiles_across, top = tile / per_band * kBand;
     const unsigned height = min(kBand, job_.pairs_down - top);
-    return {int((top + tile % per_band % height) * kPair + blockIdx.x % kPair) * kRows,
-            int(tile % per_band / height) * kCols};
+    return {int((top + tile % per_band % height) * kPair + blockIdx.x % kPair) * kWarpgroupRows,
+            int(tile % per_band / height) * Stages::kCols};
+  }
+
+  // Where the tile lies in the result.
+  FASTNN_DEVICE Corner corner(int tile) const {
+    const Corner at = first_lines(tile);
+    return kCrossed ? Corner{at.col, at.row} : at;
   }
 
   FASTNN_DEVICE float* scratch() const { return job_.scratch + Index(blockIdx.x) * kRows * kCols; }
 
-  static FASTNN_DEVICE void hand_over() {
-    ptx::sync_threads(kHandOver, 32 * (kMultiplyWarps + kFinishWarps));
-  }
+  static FASTNN_DEVICE void hand_over() { ptx::sync_threads(kHandOver, 32 * kFetchWarp); }
 
   FASTNN_DEVICE void fetch_tiles() const {
     Stages ring(memory_.ring);
     for (int tile = first_tile(); tile < tiles_; tile = next_tile(tile)) {
-      const Corner at = corner(tile);
+      const Corner at = first_lines(tile);
 #pragma unroll 1
       for (int stage = 0; stage < stage_count(); ++stage) {
         for (int plane = plane_count(kFormat) - 1; plane >= 0; --plane) {
@@ -104,78 +113,69 @@ class WarpgroupBlock {
   }
 
   FASTNN_DEVICE void multiply_tiles(int warp) const {
-    const auto multiply = [&](auto deep_a, auto deep_b) {
-      Stages ring(memory_.ring);
-      for (int tile = first_tile(); tile < tiles_; tile = next_tile(tile)) {
-#pragma unroll 1
-        for (int done = 0; done < stage_count(); done += kChain) {
-          WarpgroupSums<kFormat, decltype(deep_a)::value, decltype(deep_b)::value> sums(ring,
-                                                                                        warp / 4);
-          sums.accumulate(min(kChain, stage_count() - done));
-          if (job_.scratch && done == 0 && tile != first_tile()) hand_over();  // scratch is vacant
-          store(sums.at, corner(tile), warp, done > 0);
-        }
-        if (job_.scratch && next_tile(tile) < tiles_) hand_over();  // scratch is full
-      }
-    };
-    if constexpr (kFormat == Format::tf32) {
-      multiply(std::true_type{}, std::true_type{});
+    if constexpr (kCrossed) {
+      multiply_tiles<CrossedSums>(warp);
+    } else if constexpr (kFormat == Format::tf32) {
+      multiply_tiles<WarpgroupSums<kFormat, true, true>>(warp);
     } else {
-      with_layouts(job_.a.deep, job_.b.deep, multiply);
-    }
-    // With nothing left to multiply, each warp finishes its own rows of the last tile.
-    if (job_.scratch) {
-      __syncwarp();
-      const int last = tiles_ - 1 - (tiles_ - 1 - first_tile()) % (gridDim.x / kPair);
-      finish_rows<4>(corner(last), 16 * warp, 16, {int(threadIdx.x % 32), 32});
+      with_layouts(job_.a.deep, job_.b.deep, [&](auto deep_a, auto deep_b) {
+        multiply_tiles<WarpgroupSums<kFormat, decltype(deep_a)::value, decltype(deep_b)::value>>(
+            warp);
+      });
     }
   }
 
-  // Neighbouring lanes trade halves, so that each stores four numbers of one row.
-  FASTNN_DEVICE void store(const float (&sums)[kCols / 2], Corner at, int warp, bool add) const {
-    const int lane = threadIdx.x % 32;
-    const bool odd = lane % 2;
-    const int row = 16 * warp + lane / 4, col = odd * 8 + lane % 4 / 2 * 4;
-    const Epilogue<float>& e = job_.problem.sums;
-    const Index pitch = job_.scratch ? kCols : e.cols;
-    float* first = (job_.scratch ? scratch() : e.out + at.row * pitch + at.col) + row * pitch + col;
-    const int rows = int(job_.problem.a.lines) - at.row - row, cols = int(e.cols) - at.col - col;
-#pragma unroll
-    for (int i = 0; i < kCols / 8; ++i) {
-      const int down = i % 2 * 8, across = i / 2 * 16;
-      const float *left = sums + i / 2 * 8 + i % 2 * 2, *right = left + 4;
-      const float x = __shfl_xor_sync(~0u, odd ? left[0] : right[0], 1);
-      const float y = __shfl_xor_sync(~0u, odd ? left[1] : right[1], 1);
-      Quad<float> quad{
-          {odd ? x : left[0], odd ? y : left[1], odd ? right[0] : x, odd ? right[1] : y}};
-      if (down < rows && across < cols) {
-        float* place = first + down * pitch + across;
-        if (add) quad += Quad<float>::load(place);
-        quad.store(place);
+  template <class Sums>
+  FASTNN_DEVICE void multiply_tiles(int warp) const {
+    Stages ring(memory_.ring);
+    for (int tile = first_tile(); tile < tiles_; tile = next_tile(tile)) {
+#pragma unroll 1
+      for (int done = 0; done < stage_count(); done += kChain) {
+        Sums sums(ring, warp);
+        sums.accumulate(min(kChain, stage_count() - done));
+        if (job_.scratch && done == 0 && tile != first_tile()) hand_over();  // scratch is vacant
+        store(sums, corner(tile), done > 0);
       }
+      if (job_.scratch && next_tile(tile) < tiles_) hand_over();  // scratch is full
     }
   }
 
-  FASTNN_DEVICE void finish_tiles(int warp) const {
-    const Crew crew{32 * warp + int(threadIdx.x % 32), 32 * kFinishWarps};
-    if (job_.problem.column_sums.out) sum_columns(warp, crew);
-    if (!job_.scratch) return;
-    for (int tile = first_tile(); next_tile(tile) < tiles_; tile = next_tile(tile)) {
-      hand_over();
-      finish_rows<6>(corner(tile), 0, kRows, crew);
-      hand_over();
-    }
-  }
-
-  template <int kBatch>
-  FASTNN_DEVICE void finish_rows(Corner at, int top, int rows, Crew crew) const {
-    const Region region{at.row + top, at.col, min(rows, int(job_.problem.a.lines) - at.row - top),
-                        kCols};
-    const float* sums = scratch() + top * kCols;
-    finish<kBatch>(job_.problem.sums, region, crew, [&](auto& run, int row, int col) {
-      run = run.load(sums + row * kCols + col);
-      if constexpr (kFormat == Format::triple) unscale(run, region.row + row, region.col + col);
+  template <class Sums>
+  FASTNN_DEVICE void store(const Sums& sums, Corner at, bool add) const {
+    const Epilogue<float>& e = job_.problem.sums;
+    const Corner own{sums.first_row(), sums.first_col()};
+    const Index pitch = job_.scratch ? kCols : e.cols;
+    float* first = job_.scratch ? scratch() : e.out + at.row * pitch + at.col;
+    first += own.row * pitch + own.col;
+    const int rows = int(job_.problem.a.lines) - at.row - own.row;
+    const int cols = int(e.cols) - at.col - own.col;
+    sums.visit([&](int down, int across, auto run) {
+      if (down >= rows || across >= cols) return;
+      float* place = first + down * pitch + across;
+      if (add) run += run.load(place);
+      run.store(place);
     });
+  }
+
+  // With nothing left to multiply, the multiplying warps help with the last tile.
+  FASTNN_DEVICE void finish_tiles(int warp) const {
+    const int last = tiles_ - 1 - (tiles_ - 1 - first_tile()) % (gridDim.x / kPair);
+#pragma unroll 1
+    for (int tile = warp < kMultiplyWarps ? last : first_tile();; tile = next_tile(tile)) {
+      const unsigned busy = tile == last ? 0 : 32 * kMultiplyWarps;
+      const Corner at = corner(tile);
+      const Region region{at.row, at.col, min(kRows, int(job_.problem.a.lines) - at.row), kCols};
+      hand_over();
+      finish<kBatch>(job_.problem.sums, region, {threadIdx.x - busy, 32 * kFetchWarp - busy, 32},
+                     [&](auto& run, int row, int col) {
+                       run = run.load(scratch() + row * kCols + col);
+                       if constexpr (kFormat == Format::triple) {
+                         unscale(run, at.row + row, at.col + col);
+                       }
+                     });
+      if (tile == last) return;
+      hand_over();
+    }
   }
 
   // An infinity does not survive being split, and scaling overflows numbers above 2^96. Both leave
@@ -197,32 +197,31 @@ class WarpgroupBlock {
     }
   }
 
-  // From the float32 operand, while the first tile is multiplied.
-  FASTNN_DEVICE void sum_columns(int warp, Crew crew) const {
-    constexpr int kAtOnce = 32, kEach = kSummedCols / 32;
+  // From the float32 operand, while the first tile is multiplied. Each lane has one column.
+  FASTNN_DEVICE void sum_columns(int warp) const {
+    constexpr int kAtOnce = 64;
     const Problem<float>& p = job_.problem;
     const int lane = threadIdx.x % 32, depth = int(p.depth);
-    for (int left = blockIdx.x * kSummedCols; left < p.b.lines; left += gridDim.x * kSummedCols) {
-      double totals[kEach] = {};
+    const Crew crew{unsigned(32 * warp + lane), 32 * kFinishWarps, 32};
+    for (int left = 32 * blockIdx.x; left < p.b.lines; left += 32 * gridDim.x) {
+      double total = 0;
 #pragma unroll 1
       for (int top = warp * kAtOnce; top < depth; top += kFinishWarps * kAtOnce) {
+        const float* from = p.b.at(least(left + lane, p.b.lines - 1), top);
+        float terms[kAtOnce], sum = 0;
 #pragma unroll
-        for (int j = 0; j < kEach; ++j) {
-          const float* from = p.b.at(least(left + 32 * j + lane, p.b.lines - 1), top);
-          float sum = 0;
-#pragma unroll
-          for (int k = 0; k < kAtOnce; ++k) sum += top + k < depth ? from[k * p.b.depth_stride] : 0;
-          totals[j] += sum;
+        for (int k = 0; k < kAtOnce; ++k, from += p.b.depth_stride) {
+          terms[k] = k < depth - top ? *from : 0;
         }
-      }
 #pragma unroll
-      for (int j = 0; j < kEach; ++j) memory_.column_sums[warp][32 * j + lane] = float(totals[j]);
+        for (int k = 0; k < kAtOnce; ++k) sum += terms[k];
+        total += sum;
+      }
+      memory_.column_sums[warp][lane] = float(total);
       ptx::sync_threads(kAmongFinishers, crew.size);
-      finish_runs<1, 1>(p.column_sums, {0, left, 1, kSummedCols}, crew,
-                        [&](auto& sum, int, int col) {
-                          for (int w = 0; w < kFinishWarps; ++w)
-                            sum.at[0] += memory_.column_sums[w][col];
-                        });
+      finish_runs<1, 1>(p.column_sums, {0, left, 1, 32}, crew, [&](auto& sum, int, int col) {
+        for (int w = 0; w < kFinishWarps; ++w) sum.at[0] += memory_.column_sums[w][col];
+      });
       ptx::sync_threads(kAmongFinishers, crew.size);
     }
   }
@@ -232,10 +231,10 @@ class WarpgroupBlock {
   int tiles_;  // for each block of a pair
 };
 
-template <Format kFormat>
-__global__ void __launch_bounds__(WarpgroupBlock<kFormat>::kThreads, 1)
+template <Format kFormat, bool kCrossed>
+__global__ void __launch_bounds__(WarpgroupBlock<kFormat, kCrossed>::kThreads, 1)
     warpgroup_kernel(const __grid_constant__ WarpgroupJob job) {
-  if constexpr (ptx::kHasWgmma) WarpgroupBlock<kFormat>(job).run();
+  if constexpr (ptx::kHasWgmma) WarpgroupBlock<kFormat, kCrossed>(job).run();
 }
 
 }  // namespace fastnn::cuda

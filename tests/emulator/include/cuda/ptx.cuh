@@ -146,18 +146,27 @@ struct Wgmma {
   int count, bytes;
   Described a, b;
   bool add;
+  const float* fragment = nullptr;  // in place of `a`
 
   void run() const {
     struct Lane {
-      float sums[128];
+      float sums[128], a[4];
     } mine;
+    if (fragment) std::memcpy(mine.a, fragment, sizeof mine.a);
     std::memcpy(mine.sums, sums, count * sizeof(float));
     emulator::collective<32>(mine, [&](Lane* lanes) {
       emulator::WarpProduct product;
       product.cols = 2 * count;
       product.depth = 32 / bytes;
-      a.read(bytes, emulator::thread_rank() / 32 % 4 * 16, 16,
-             [&](int row, int k, float value) { product.a[row][k] = value; });
+      if (fragment) {
+        for (int i = 0; i < 128; ++i) {
+          product.a[i / 16 + i % 2 * 8][i / 4 % 4 + i / 2 % 2 * 4] =
+              tf32(__float_as_uint(lanes[i / 4].a[i % 4]));
+        }
+      } else {
+        a.read(bytes, emulator::thread_rank() / 32 % 4 * 16, 16,
+               [&](int row, int k, float value) { product.a[row][k] = value; });
+      }
       b.read(bytes, 0, product.cols,
              [&](int col, int k, float value) { product.b[k][col] = value; });
       accumulate(lanes, product, add);
@@ -167,6 +176,10 @@ struct Wgmma {
 };
 
 }  // namespace twin
+
+// A card's results differ from these by rounding.
+inline float quick_divide(float x, float y) { return x / y; }
+inline float quick_sqrt(float x) { return sqrtf(x); }
 
 template <int kBytes>
 void copy_async(std::uint32_t address, const void* from, int valid) {
@@ -322,6 +335,10 @@ void wgmma_bf16(float (&d)[kCount], std::uint64_t a, std::uint64_t b, bool add) 
 
 inline void wgmma_tf32(float (&d)[128], std::uint64_t a, std::uint64_t b, bool add) {
   twin::Started<twin::Wgmma>::mine().add({d, 128, 4, {a, true}, {b, true}, add});
+}
+
+inline void wgmma_tf32(float (&d)[128], const float (&a)[4], std::uint64_t b, bool add) {
+  twin::Started<twin::Wgmma>::mine().add({d, 128, 4, {}, {b, true}, add, a});
 }
 
 }  // namespace fastnn::cuda::ptx
