@@ -10,14 +10,11 @@ namespace {
 constexpr Index kLongestChain = 4096;
 constexpr int kLargestCluster = 8;
 
-bool suits_warpgroups(const Card& card, const Matmul& matmul) {
-  const Index m = matmul.a.rows, k = matmul.a.cols, n = matmul.b.cols;
-  if (card.compiled_for != 90 || matmul.a.dtype != DType::float32) return false;
-  // Thin operands are read too few times to repay their conversion. Box coordinates are 32-bit.
-  if (std::min({m, k, n}) < 256 || std::max({m, k, n}) > (1 << 30)) return false;
-  const Index tiles =
-      ceil_div(m, kWarpgroupRows) * ceil_div(n, warpgroup_cols(format_of(matmul.precision)));
-  return 5 * tiles >= 2 * card.multiprocessors;
+bool may_use_warpgroups(const Card& card, const Matmul& matmul) {
+  const auto [shortest, longest] = std::minmax({matmul.a.rows, matmul.a.cols, matmul.b.cols});
+  // Box coordinates are 32-bit.
+  return card.compiled_for == 90 && matmul.a.dtype == DType::float32 &&
+         shortest >= kWarpgroupRows && longest <= 1 << 30;
 }
 
 bool may_use(const Card& card, const Matmul& matmul, const Tile& tile) {
@@ -40,8 +37,8 @@ int stage_count(const Card& card, const Tile& tile, Index steps) {
   return stages;
 }
 
-// An estimate that is good only for ranking methods.
-double nanoseconds(const Card& card, Index m, Index n, Index steps, const Method& method) {
+// The two estimates are good only for ranking methods.
+double tiled_nanoseconds(const Card& card, Index m, Index n, Index steps, const Method& method) {
   const Tile& tile = kTiles[method.tile];
   // Clusters of more than two leave some multiprocessors over.
   const Index usable =
@@ -56,14 +53,29 @@ double nanoseconds(const Card& card, Index m, Index n, Index steps, const Method
   return work + waiting + joining;
 }
 
+double warpgroup_nanoseconds(const Card& card, const Matmul& matmul) {
+  const Index m = matmul.a.rows, k = matmul.a.cols, n = matmul.b.cols;
+  const Format format = format_of(matmul.precision);
+  const int cols = warpgroup_cols(format);
+  const Index waves =
+      ceil_div(ceil_div(m, 2 * kWarpgroupRows) * ceil_div(n, cols), card.multiprocessors / 2);
+  const double per_term = format == Format::bf16 ? 10 : format == Format::tf32 ? 20 : 31;
+  const double multiplying = per_term * k + 12 * cols;
+  const double finishing = (matmul.finish == Finish::update ? 120 : 70) * cols;
+  const double packing =
+      format == Format::tf32 ? 0 : 5000 + double(m + n) * k / (format == Format::bf16 ? 500 : 300);
+  return packing + multiplying + (waves - 1) * std::max(multiplying, finishing) + finishing / 3 +
+         3000;
+}
+
 }  // namespace
 
 Method choose_method(const Card& card, const Matmul& matmul) {
-  if (suits_warpgroups(card, matmul)) return {.warpgroups = true};
   const Index m = matmul.a.rows, k = matmul.a.cols, n = matmul.b.cols;
   const Index fewest = fewest_parts(m, k, n);
-  Method best{};
-  double least_time = std::numeric_limits<double>::infinity();
+  Method best{.warpgroups = true};
+  double least_time = may_use_warpgroups(card, matmul) ? warpgroup_nanoseconds(card, matmul)
+                                                       : std::numeric_limits<double>::infinity();
   for (int index = 0; index < kTileCount; ++index) {
     const Tile& tile = kTiles[index];
     if (!may_use(card, matmul, tile)) continue;
@@ -73,7 +85,7 @@ Method choose_method(const Card& card, const Matmul& matmul) {
       const Index steps = ceil_div(depth, parts);
       const bool cluster = card.compiled_for >= 90 && parts > 1 && parts <= kLargestCluster;
       const Method method{false, index, stage_count(card, tile, steps), int(parts), cluster};
-      if (const double time = nanoseconds(card, m, n, steps, method); time < least_time) {
+      if (const double time = tiled_nanoseconds(card, m, n, steps, method); time < least_time) {
         least_time = time;
         best = method;
       }
