@@ -58,8 +58,11 @@ def randomise(model, rng):
     return model
 
 
-def draw_layers(draw, shape, outputs, scale=1.0, widest=70):
-    """Any sequence of layers that can be trained, from rows of `shape` to `outputs` numbers."""
+def draw_layers(draw, shape, outputs, scale=1.0, widest=70, large=False):
+    """Any sequence of layers that can be trained, from rows of `shape` to `outputs` numbers.
+
+    With `large`, one of them has over 100,000 weights.
+    """
     layers = [nn.Input(shape)]
     if scale != 1 or draw.pick(False, True):
         layers.append(nn.Rescaling(scale, draw.pick(0, 0, -0.5)))
@@ -67,6 +70,9 @@ def draw_layers(draw, shape, outputs, scale=1.0, widest=70):
     if name := draw.pick(None, None, None, None, "relu", "tanh", "step"):
         layers.append(nn.Activation(name))
     widths = [draw.size(widest, 1) for _ in range(draw.pick(1, 0, 2, 3))]
+    if large:
+        first, position = draw.pick(317, 384, 129, 803), draw.integer(0, len(widths))
+        widths[position:position] = first, 100_000 // first + draw.size(70, 1)
     for units in *widths, outputs:
         names = ("relu", None, "tanh", "sigmoid", *["softmax"] * (units > 1))
         layers.append(nn.Dense(units, draw.pick(*names), use_bias=draw.pick(True, True, False)))

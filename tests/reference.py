@@ -224,7 +224,7 @@ class Network:
         self.dtype = dtype
         self.weights = [weight.astype(dtype) for weight in model.get_weights()]
         self.kink = math.inf
-        """The nearest that an input of relu or step has come to 0, relative to those around it."""
+        """How near to 0 `backward` has met an input of relu, relative to the others."""
         self._steps = []
         weights = iter(self.weights)
         for layer in model.layers:
@@ -246,9 +246,6 @@ class Network:
         x = np.asarray(x, self.dtype).reshape(len(x), -1)
         for kind, value in steps:
             self._tape.append((kind, value, x))
-            if kind in ("relu", "step") and x.any():
-                sizes = np.abs(x[x != 0])
-                self.kink = min(self.kink, sizes.min() / sizes.mean())
             if kind == "kernel":
                 x = x @ value
             elif kind == "bias":
@@ -272,6 +269,10 @@ class Network:
                 grad = grad * value[0]
             else:
                 grad = activate_backward(kind, x, grad)
+            # Before the first kernel there is no sum whose rounding could change a sign.
+            if kind == "relu" and len(gradients) < len(self.weights) and x.any():
+                sizes = np.abs(x[x != 0])
+                self.kink = min(self.kink, sizes.min() / sizes.mean())
         return grad.reshape(self._input_shape), gradients[::-1]
 
 

@@ -81,7 +81,7 @@ def test_backward_of_random_networks(draw, device):
     model = nn.Sequential(layers, device=device, dtype="float64")
     x, grad = draw.normal((2, *shape), np.float64), draw.normal((2, outputs), np.float64)
     logits = draw.pick(False, True)
-    clear_of_kinks(model, draw.rng, lambda network: network.forward(x), margin=1e-3)
+    clear_of_kinks(model, draw.rng, lambda copy: copy.backward(copy.forward(x)), margin=1e-3)
     weights = model.get_weights()
 
     def value():

@@ -34,7 +34,9 @@ def test_a_worked_example(device):
     for result in device.call(lambda x, w: ops.matmul(x, w.T), x, w):
         assert result.dtype == np.float64
         assert_close(result, [[0.56, 0.64]], 1e-15)
-    for result in device.call(lambda x, w: ops.sigmoid(ops.bias_add(x @ w.T, 0.1)), x, w):
+    for result in device.call(
+        lambda x, w: ops.sigmoid(ops.bias_add(ops.matmul(x, w.T), 0.1)), x, w
+    ):
         assert_close(result, [[0.65926039, 0.67699586]], 5e-9)
     for result in device.call(lambda x, w: ops.dense(x, w.T, 0.1, "sigmoid"), x, w):
         assert_close(result, [[0.65926039, 0.67699586]], 5e-9)

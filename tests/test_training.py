@@ -22,25 +22,33 @@ from strategies import seeded
 from workloads import CASES, compiled
 
 
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-@seeded(25, 6)
-def test_random_networks(draw, device, dtype, optimizer):
+def check_random_network(draw, device, dtype, optimizer, largest_batch, large=False):
     labels = draw.pick("numbers", "real", "one-hot", "soft", "real")
     outputs = draw.size(draw.pick(12, 40), 1 if labels == "real" else 2)
-    shape = draw.pick((draw.size(device.size(150, 40), 1),), (5, 7), (2, 3, 4))
+    shape = draw.pick((draw.size(150, 1),), (5, 7), (2, 3, 4), (device.size(601, 67),))
     stored = draw.pick("float32", "uint8", "float64")
-    layers = draw_layers(
-        draw, shape, outputs, 1 / 128 if stored == "uint8" else 1, device.size(70, 35)
-    )
+    layers = draw_layers(draw, shape, outputs, 1 / 128 if stored == "uint8" else 1, large=large)
     model = compiled(layers, device, dtype, optimizer, labels)
 
-    batch_size = draw.size(device.size(140, 35), 1)
-    rows = draw.pick(3, 1, 2, 0) * batch_size + draw.integer(1, batch_size)
+    batch_size = draw.size(largest_batch, 1)
+    rows = draw.pick(3, 1, 4, 0) * batch_size + draw.integer(1, batch_size)
     x = features(draw.rng, (rows, *shape), stored, draw.pick(1, 0.15, 0.02, 0.5))
     y = targets(draw.rng, rows, outputs, labels)
-    epochs, shuffle = draw.pick(2, 1), draw.pick(True, False)
+    epochs, shuffle = 1 if large else draw.pick(2, 1), draw.pick(True, False)
     place = draw.pick(None, draw.place)
     check_fit(device, model, x, y, batch_size, epochs, shuffle, rng=draw.rng, place=place)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@seeded(20, 10)
+def test_random_networks(draw, device, dtype, optimizer):
+    check_random_network(draw, device, dtype, optimizer, device.size(300, 70))
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@seeded(6, 2)
+def test_random_networks_with_a_large_layer(draw, device, dtype, optimizer):
+    check_random_network(draw, device, dtype, optimizer, device.size(70, 17), large=True)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -46,26 +46,26 @@ class Case(NamedTuple):
         return self._replace(widths=widths, rows=rows, batch_size=batch_size)
 
 
-# Back ends choose a schedule by the layers' sizes, the batch size and the share of zeros.
+# Back ends choose a schedule by the sizes of layers and batches, the steps and the share of zeros.
 CASES = {
     "sparse bytes": Case((784, 128, 10), "relu", 107, 32, "adam", "numbers", "uint8", 0.19),
-    "sparse floats": Case((803, 133, 10), "relu", 300, 128, "momentum", "soft", density=0.1),
+    "sparse floats": Case((803, 133, 10), "relu", 400, 128, "momentum", "soft", density=0.1),
     "nearly empty": Case((1500, 70, 3), "tanh", 90, 20, "adam", density=0.001),
-    "dense bytes": Case((784, 131, 10), "sigmoid", 110, 50, "nesterov", "one-hot", "uint8"),
+    "dense bytes": Case((784, 131, 10), "sigmoid", 160, 50, "nesterov", "one-hot", "uint8"),
     "sparse, one layer": Case((784, 10), "relu", 450, 100, "sgd", "one-hot", density=0.19),
-    "one large layer": Case((401, 259), "relu", 150, 67, "adam", "real", "float64"),
-    "large layers": Case((300, 340, 310, 10), "relu", 140, 64, "adam"),
+    "one large layer": Case((401, 259), "relu", 210, 67, "adam", "real", "float64"),
+    "large layers": Case((300, 340, 310, 10), "relu", 210, 64, "adam"),
     "large, single rows": Case((410, 260, 5), "relu", 5, 1, "momentum"),
     "large, sparse single rows": Case((784, 140, 5), "tanh", 6, 1, "adam", density=0.1),
     "large, one batch": Case((330, 321, 2), "tanh", 517, 517, "sgd", "real"),
-    "large in the middle": Case((5, 330, 321, 1), "tanh", 100, 37, "nesterov", "real"),
-    "many classes": Case((20, 33, 3100), "relu", 50, 19, "sgd"),
-    "very many inputs": Case((20_011, 6, 2), "tanh", 20, 9, "sgd", "numbers", "uint8", 0.05),
+    "large in the middle": Case((5, 330, 321, 1), "tanh", 120, 37, "nesterov", "real"),
+    "many classes": Case((20, 33, 3100), "relu", 60, 19, "sgd"),
+    "very many inputs": Case((20_011, 6, 2), "tanh", 30, 9, "sgd", "numbers", "uint8", 0.05),
     "more inputs than 16 bits": Case((66_001, 2), "tanh", 9, 4, "sgd", density=0.002),
     "table": Case((54, 100, 7), "relu", 650, 200, "adam"),
-    "narrow, large batches": Case((32, 64, 64, 64, 3), "tanh", 2500, 1100, "adam", "real"),
+    "narrow, large batches": Case((32, 64, 64, 64, 3), "tanh", 3400, 1100, "adam", "real"),
     "narrow, one batch": Case((3, 5, 1), "sigmoid", 9001, 9001, "momentum", "real"),
-    "narrow, sparse batches": Case((200, 24, 4), "tanh", 2100, 1000, "nesterov", density=0.05),
+    "narrow, sparse batches": Case((200, 24, 4), "tanh", 3100, 1000, "nesterov", density=0.05),
     "many single rows": Case((4, 8, 2), "tanh", 300, 1, "sgd"),
     "deep": Case((9, *[12] * 20, 3), "tanh", 60, 25, "momentum"),
 }
