@@ -76,6 +76,20 @@ FASTNN_DEVICE void await_copies() {
   }
 }
 
+// ---- Two 64-bit words that blocks pass through global memory. Each is one relaxed atomic access.
+
+FASTNN_DEVICE void store_words(void* to, std::uint64_t first, std::uint64_t second) {
+  asm volatile("st.relaxed.gpu.global.v2.b64 [%0], {%1, %2};" ::"l"(to), "l"(first), "l"(second)
+               : "memory");
+}
+
+FASTNN_DEVICE void load_words(const void* from, std::uint64_t& first, std::uint64_t& second) {
+  asm volatile("ld.relaxed.gpu.global.v2.b64 {%0, %1}, [%2];"
+               : "=l"(first), "=l"(second)
+               : "l"(from)
+               : "memory");
+}
+
 // ---- Rounding, and a warp's tensor-core products (kHasMma)
 
 // To nearest even, with `first` in the low half.

@@ -199,6 +199,19 @@ void await_copies() {
   twin::Started<twin::Copy>::mine().complete_all_but(kPending);
 }
 
+inline void store_words(void* to, std::uint64_t first, std::uint64_t second) {
+  twin::require(twin::multiple(to, 16), "misaligned words");
+  __atomic_store_n(static_cast<std::uint64_t*>(to), first, __ATOMIC_RELAXED);
+  __atomic_store_n(static_cast<std::uint64_t*>(to) + 1, second, __ATOMIC_RELAXED);
+}
+
+inline void load_words(const void* from, std::uint64_t& first, std::uint64_t& second) {
+  twin::require(twin::multiple(from, 16), "misaligned words");
+  emulator::pause_sometimes();
+  first = __atomic_load_n(static_cast<const std::uint64_t*>(from), __ATOMIC_RELAXED);
+  second = __atomic_load_n(static_cast<const std::uint64_t*>(from) + 1, __ATOMIC_RELAXED);
+}
+
 inline std::uint32_t round_bf16(float first, float second) {
   return emulator::round_bf16(first) | std::uint32_t(emulator::round_bf16(second)) << 16;
 }
