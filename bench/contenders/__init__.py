@@ -1,0 +1,66 @@
+"""One adapter for each library. It has a method for each kind of work that the library can do.
+
+    op(row)                                    a function that runs the kernel
+    predict, evaluate(row, x, y)               a function from NumPy arrays to NumPy results
+    fit, train_on_batch, own_loop(row, x, y)   a Trainer whose run is one shuffled epoch
+    fit_many(row, x, y)                        a Trainer whose run trains every network afresh
+    adam_step(parameter, gradient, rate)       a function that updates `parameter` in place
+
+Networks start from `row.workload.weights()`.
+"""
+
+import importlib
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+# Name: the package, which is also the name of the adapter's module, and the adapter's class.
+ADAPTERS = {
+    "fastnn": ("fastnn", "Fastnn"),
+    "jax": ("jax", "Jax"),
+    "jax-vmap": ("jax", "JaxVmap"),
+    "keras": ("keras", "Keras"),
+    "numpy": ("numpy", "Numpy"),
+    "onnxruntime": ("onnxruntime", "OnnxRuntime"),
+    "sklearn": ("sklearn", "Sklearn"),
+    "torch": ("torch", "Torch"),
+    "torch-graph": ("torch", "TorchGraph"),
+}
+
+
+class Trainer(NamedTuple):
+    run: Callable[[], object]
+    weights: Callable[[], list[np.ndarray]]
+
+
+class Contender:
+    def __init__(self, name, device):
+        self.name, self.package = name, ADAPTERS[name][0]
+        self.device, self.on_gpu = device, device != "cpu"
+        self.threads = len(os.sched_getaffinity(0))
+
+    def select(self, row):
+        """Applies the process-wide settings that `row` needs."""
+
+    def wait(self, result):
+        """Returns when the work that gave `result` has finished."""
+
+    def to_numpy(self, result):
+        return np.asarray(result)
+
+    def evaluate(self, row, x, y):
+        predict, rows = self.predict(row, x, y), np.arange(len(y))
+
+        def run():
+            probabilities = predict()
+            loss = -np.log(probabilities[rows, y]).mean()
+            return loss, (probabilities.argmax(axis=1) == y).mean()
+
+        return run
+
+
+def load(name, device):
+    package, adapter = ADAPTERS[name]
+    return getattr(importlib.import_module(f"{__name__}.{package}"), adapter)(name, device)
