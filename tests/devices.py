@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+from unittest import mock
 
 import numpy as np
 
@@ -72,6 +73,17 @@ class Device(str):
                 )
             print("instruction set:", isa)  # shown with a failure
             yield results[0]
+
+    def each_schedule(self, compute, dtype="float32"):
+        """Like `each_way`, for training: in float32 a GPU has two schedules."""
+        if self == "cpu" or dtype != "float32":
+            yield from self.each_way(compute)
+            return
+        for schedule in "graph", "persistent":
+            print("schedule:", schedule)
+            with mock.patch.dict(os.environ, FASTNN_CUDA_SCHEDULE=schedule):
+                result = compute()
+            yield result
 
     def call(self, function, *arguments, **options):
         """Yields, in each way, a function's NumPy results for NumPy arguments."""

@@ -177,7 +177,7 @@ def check_fit(device, model, x, y, batch_size, epochs=2, shuffle=True, *, rng, p
     # A loss and an output also inherit the error of the weights.
     loss_bound = tolerance([rough_scores["loss"]], [scores["loss"]], dtype) + weight_bound
     output_bound = tolerance([rough_outputs], [outputs], dtype) + weight_bound
-    for losses, accuracies, predictions, *weights in device.each_way(compute):
+    for losses, accuracies, predictions, *weights in device.each_schedule(compute, dtype):
         for i, (weight, expected) in enumerate(zip(weights, exact.weights, strict=True)):
             assert weight.dtype == dtype
             assert_close(weight, expected, weight_bound, f"weight {i}")

@@ -5,7 +5,7 @@ import pytest
 
 import fastnn as nn
 from networks import OPTIMIZERS, assert_same_state, classifier, rewinder, state, table
-from reference import assert_close
+from reference import assert_close, assert_identical
 from workloads import CASES
 
 SCHEDULES = ["sparse floats", "large layers", "table", "narrow, large batches"]
@@ -28,7 +28,7 @@ def test_a_bad_feature_late_in_an_epoch_undoes_the_epoch(device, rng, name):
         model.fit(x, y, case.batch_size, verbose=0)
         return state(model)
 
-    resumed = list(device.each_way(compute))
+    resumed = list(device.each_schedule(compute))
     rewind().fit(x, y, case.batch_size, epochs=2, verbose=0)
     assert any(all(map(np.array_equal, state(model), result)) for result in resumed)
 
@@ -73,9 +73,8 @@ def test_a_failed_single_step_changes_nothing(device, rng, name):
             model.train_on_batch(x, huge_y)
         return state(model)
 
-    for after in device.each_way(compute):
-        assert_same_state(model, before)
-        assert all(map(np.array_equal, after, before))
+    for after in device.each_schedule(compute):
+        assert_identical(after, before)
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "step"])
@@ -135,9 +134,14 @@ def test_divergence_in_each_schedule(device, rng, name, optimizer):
     model.fit(x, y, case.batch_size, verbose=0)
     before = state(model)
     model.optimizer.learning_rate = 1e30
-    with pytest.raises(FloatingPointError, match="diverged"):
-        model.fit(x, y, case.batch_size, verbose=0)
-    assert_same_state(model, before)
+
+    def compute():
+        with pytest.raises(FloatingPointError, match="diverged"):
+            model.fit(x, y, case.batch_size, verbose=0)
+        return state(model)
+
+    for after in device.each_schedule(compute):
+        assert_identical(after, before)
 
 
 def test_weights_that_overflow_in_the_last_step_are_caught(device):
