@@ -1,6 +1,7 @@
 """Checks the contenders' answers on a row, then times them in turn."""
 
 import contextlib
+import itertools
 import os
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,8 @@ from bench.worker import Worker, WorkerError
 
 # Compiling takes most of a GPU run, so there each contender's rows are dealt to several processes.
 _GPU_LANES = 5
+
+_NO_DATA = ImportError, OSError  # how loading MNIST fails
 
 
 class Runner:
@@ -46,10 +49,15 @@ class Runner:
                 with contextlib.suppress(WorkerError):  # `run` meets it again and reports it
                     worker.prepare(row)
 
-        with ThreadPoolExecutor(len(queues) + 4) as pool:
-            for worker in queues:
-                pool.submit(prepare, worker)
-            self.expected = {row: pool.submit(row.expected) for row, _ in entries}
+        def solve(kind):
+            for row in self.lanes:
+                if type(row) is kind:
+                    with contextlib.suppress(*_NO_DATA):
+                        self.expected[row] = row.expected()
+
+        kinds = set(map(type, self.lanes))
+        with ThreadPoolExecutor(len(queues) + len(kinds)) as pool:
+            list(itertools.chain(pool.map(solve, kinds), pool.map(prepare, queues)))
 
     def run(self, row, contenders):
         """The row's record. A contender with a "failure" has no "seconds"."""
@@ -84,8 +92,8 @@ class Runner:
             result.setdefault("seconds", []).append(worker.measure(row))
 
         try:
-            expected = self.expected[row].result() if row in self.expected else row.expected()
-        except (ImportError, OSError, RuntimeError) as error:  # MNIST cannot be had
+            expected = self.expected[row] if row in self.expected else row.expected()
+        except _NO_DATA as error:
             results = {contender: {"failure": f"no data: {error}"} for contender in contenders}
         each(check)
         each(keep_pace)

@@ -102,9 +102,9 @@ def _gpu_kernels():
     shapes = [(4096, 4096, 4096), (4096, 4096, 4096, "NT"), (4096, 4096, 4096, "TN"), (1024,) * 3]
     rows = [_matmul("matmul", *shape, **options) for shape in shapes for options in formats]
     rows.append(_matmul("peers given bf16 factors", *shapes[0], precision="bf16", ready=True))
-    # Each array is several times the size of a card's second-level cache.
-    rows += _row_ops("activations and bias", ELEMENTWISE, [(16_384, 4096)])
-    return rows + _row_ops("softmax cross-entropy", CROSS_ENTROPY, [(65_536, 1000), (1024, 50_000)])
+    # Each array is more than twice the size of an H100's second-level cache.
+    rows += _row_ops("activations and bias", ELEMENTWISE, [(8192, 4096)])
+    return rows + _row_ops("softmax cross-entropy", CROSS_ENTROPY, [(32_768, 1000), (1024, 50_000)])
 
 
 def random_networks(options):

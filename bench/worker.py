@@ -13,6 +13,13 @@ from multiprocessing.connection import Connection
 from bench import ROOT, contenders
 from bench.rows import CheckError
 
+# With a group of its own, signals also reach the processes that it starts. The affinity, the only
+# limit that JAX obeys, is set before any import starts a thread.
+_PROGRAM = (
+    "import os; os.setpgid(0, 0); os.sched_setaffinity(0, {cores});"
+    "from bench.worker import serve; serve{arguments}"
+)
+
 
 class WorkerError(Exception):
     pass
@@ -38,8 +45,9 @@ class Server:
         self.jobs.pop(row)[1].close()
 
 
-def serve(connection, name, device):
+def serve(descriptor, name, device):
     """Answers each (method, row) with (result, error). An error may poison CUDA, so it is fatal."""
+    connection = Connection(descriptor)
     try:
         server = Server(name, device)
         while True:
@@ -76,6 +84,7 @@ class Worker:
     def close(self):
         if self.process:
             self._signal(signal.SIGKILL)
+            self.process.kill()  # it may not have made its group yet
             self.process.wait()
             self.connection.close()
         self.process, self.jobs = None, {}
@@ -92,19 +101,16 @@ class Worker:
             "JAX_PLATFORMS": self.device,
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
         }
-
-        def isolate():
-            os.setpgid(0, 0)  # so that signals reach the processes that it starts
-            os.sched_setaffinity(0, self.cores)  # the only limit that JAX obeys
-
+        code = _PROGRAM.format(
+            cores=self.cores, arguments=(theirs.fileno(), self.name, self.device)
+        )
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(theirs.fileno()), self.name, self.device],
+                [sys.executable, "-c", code],
                 cwd=ROOT,
                 env=os.environ | settings,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                preexec_fn=isolate,
             )
 
     def _signal(self, number):
@@ -134,7 +140,3 @@ class Worker:
             raise WorkerError(error)
         self._signal(signal.SIGSTOP)
         return result
-
-
-if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])), *sys.argv[2:])

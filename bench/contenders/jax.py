@@ -83,8 +83,8 @@ def _epochs(row, state, x, y, orders):
 class Jax(Contender):
     def __init__(self, name, device):
         super().__init__(name, device)
-        jax.config.update("jax_platforms", device)
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        if not self.on_gpu:
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
         self.rng = np.random.default_rng(0)
 
     def select(self, row):
@@ -107,7 +107,7 @@ class Jax(Contender):
         return partial(jax.jit(function), *arrays)
 
     def shuffler(self, rows):
-        """JAX shuffles by sorting, which on a CPU is far slower than NumPy."""
+        """JAX shuffles by sorting, which beats NumPy only on a GPU and for many rows."""
         if not self.on_gpu or rows <= 4096:
             return lambda: self.rng.permutation(rows).astype(np.int32)
         shuffle = jax.jit(lambda seed: jax.random.permutation(jax.random.key(seed), rows))

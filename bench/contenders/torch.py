@@ -1,5 +1,6 @@
 """PyTorch: eager with fused optimizers, or with a whole epoch captured in one CUDA graph."""
 
+import gc
 from contextlib import nullcontext
 from functools import partial
 
@@ -142,6 +143,7 @@ class TorchGraph(Torch):
                 tensor.zero_()
         torch.cuda.synchronize()
 
+        gc.collect()  # freeing an older graph during the capture would end it
         with torch.cuda.graph(graph, stream=stream):
             train(order)
 
