@@ -15,11 +15,22 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Report = std::tuple<const char*, double, Index>;
 
-Examples make_examples(const Tensor& features, const Tensor& targets = {},
-                       const Tensor& subset = {}, std::optional<std::uint64_t> seed = {}) {
-  const Index count = subset.data ? subset.cols : features.rows;
-  return {features, targets, static_cast<const Index*>(subset.data), count,
-          seed ? math::make_permutation(count, *seed) : math::Permutation{}};
+// `features` is an array, or compressed rows: (values, columns, row starts, width, longest row).
+Examples make_examples(py::handle features, const Tensor& targets = {}, const Tensor& subset = {},
+                       std::optional<std::uint64_t> seed = {}) {
+  Examples examples{{}, targets, static_cast<const Index*>(subset.data)};
+  if (py::isinstance<py::tuple>(features)) {
+    const auto [values, columns, starts, width, longest] =
+        features.cast<std::tuple<Tensor, py::array, Tensor, Index, Index>>();
+    examples.features = {values.data, values.dtype, starts.cols - 1, width, 0, 0};
+    examples.compression = {static_cast<const Index*>(starts.data),
+                            static_cast<const std::int32_t*>(columns.data()), longest};
+  } else {
+    examples.features = to_tensor(features);
+  }
+  examples.count = subset.data ? subset.cols : examples.features.rows;
+  if (seed) examples.order = math::make_permutation(examples.count, *seed);
+  return examples;
 }
 
 // Runs a member of Backend that returns an Outcome.
@@ -36,20 +47,20 @@ Report run(Call&& call, Entry entry, const Plan& plan, const Examples& examples,
 }
 
 Report predict(const Network& network, py::handle place, const Tensors& parameters,
-               const Tensor& features, const Tensor& out) {
+               py::handle features, const Tensor& out) {
   return run(Call(place), backend().predict, network.plan(parameters), make_examples(features),
              out);
 }
 
 Report evaluate(const Network& network, py::handle place, const Tensors& parameters,
-                const Tensor& features, const Tensor& targets, const Tensor& subset, Loss loss,
+                py::handle features, const Tensor& targets, const Tensor& subset, Loss loss,
                 bool accuracy) {
   return run(Call(place), backend().evaluate, network.plan(parameters),
              make_examples(features, targets, subset), Objective{loss, accuracy});
 }
 
 Report train(const Network& network, py::handle place, const Tensors& parameters,
-             const Tensor& features, const Tensor& targets, const Tensor& subset, Loss loss,
+             py::handle features, const Tensor& targets, const Tensor& subset, Loss loss,
              bool accuracy, std::optional<std::uint64_t> seed, Index batch_size,
              const Optimizer& optimizer, const std::vector<Tensors>& slots, py::handle progress) {
   const Examples examples = make_examples(features, targets, subset, seed);
@@ -64,7 +75,7 @@ Report train(const Network& network, py::handle place, const Tensors& parameters
 }
 
 Report forward(const Network& network, py::handle place, const Tensors& parameters,
-               const Tensor& features, const Tensors& values) {
+               py::handle features, const Tensors& values) {
   return run(Call(place), backend().forward, network.plan(parameters), make_examples(features),
              values.data());
 }

@@ -24,12 +24,18 @@ struct alignas(128) Counter {
   std::atomic<Index> value{0};
 };
 
+// Only this thread writes these while all goes well, so a phase costs one cache miss.
+struct Member {
+  Counter cursor;    // the first piece of its run that nobody has taken
+  Counter finished;  // the pieces it has finished, whoever's they were
+};
+
 struct TeamState {
   const Context* caller;
   FloatMode::Bits caller_mode;
   Clock::time_point next_report;
-  std::vector<Counter> cursors;  // for each thread, the first piece of its run that nobody took
-  Counter finished, departed;
+  std::vector<Member> members;
+  Counter departed;
   alignas(128) std::atomic<Status> status{Status::ok};
 };
 
@@ -45,10 +51,12 @@ void pause() {
 #endif
 }
 
-// Spins for up to about a microsecond.
+// A pause takes 10 to 40 nanoseconds.
+constexpr int kPatience = 400;
+
 template <class Ready>
-bool spin(const Ready& ready) {
-  for (int i = 0; i < 24; ++i) {
+bool spin(const Ready& ready, int pauses = 24) {
+  for (int i = 0; i < pauses; ++i) {
     if (ready()) return true;
     pause();
   }
@@ -115,10 +123,10 @@ bool Team::keep_going() {
   return state_.status == Status::ok;
 }
 
-void Team::run_share(int owner, Index pieces, Piece call, const void* work) {
+Index Team::run_share(int owner, Index pieces, Piece call, const void* work) {
   const Index begin = first_piece_ + ceil_div(pieces * owner, size);
   const Index end = first_piece_ + ceil_div(pieces * (owner + 1), size);
-  std::atomic<Index>& cursor = state_.cursors[owner].value;
+  std::atomic<Index>& cursor = state_.members[owner].cursor.value;
   Index finished = 0;
   for (Index seen = cursor, piece; (piece = greatest(seen, begin)) < end;) {
     if (!cursor.compare_exchange_weak(seen, piece + 1)) continue;
@@ -126,7 +134,10 @@ void Team::run_share(int owner, Index pieces, Piece call, const void* work) {
     ++finished;
     seen = piece + 1;
   }
-  if (finished) state_.finished.value += finished;
+  if (finished) {
+    state_.members[thread].finished.value.store(finished_ += finished, std::memory_order_release);
+  }
+  return finished;
 }
 
 void Team::run_phase(Index pieces, Piece call, const void* work) {
@@ -137,10 +148,18 @@ void Team::run_phase(Index pieces, Piece call, const void* work) {
     return;
   }
   const Index end = first_piece_ + pieces;
-  const auto complete = [&] { return state_.finished.value >= end; };
+  // Nobody starts a later phase before this one is complete, so the sum cannot run ahead.
+  const auto complete = [&] {
+    Index finished = 0;
+    for (int t = 0; t < size; ++t) finished += state_.members[t].finished.value;
+    return finished >= end;
+  };
   run_share(thread, pieces, call, work);
-  if (!spin(complete)) {
-    for (int i = 1; i < size; ++i) run_share((thread + i) % size, pieces, call, work);
+  // Looking at another thread's cursor slows its next claim, so do that only if it seems absent.
+  if (!spin(complete, took_over_ || pieces > size ? 1 : kPatience)) {
+    took_over_ = false;
+    for (int i = 1; i < size; ++i)
+      took_over_ |= run_share((thread + i) % size, pieces, call, work) > 0;
     // After a stop, some threads may have left, and the count may never be reached.
     wait_until([&] { return complete() || !keep_going(); });
   }
@@ -163,7 +182,7 @@ Status run_team(const TeamOptions& options, void (*call)(const void*, Team&), co
 #ifdef _OPENMP
   const Reservation reservation(options.threads);
   if (reservation.threads > 1) {
-    state.cursors = std::vector<Counter>(reservation.threads);
+    state.members = std::vector<Member>(reservation.threads);
 #pragma omp parallel num_threads(reservation.threads)
     {
       const int size = omp_get_num_threads();

@@ -44,10 +44,12 @@ class Team {
  private:
   using Piece = void (*)(const void* work, Index piece);
   void run_phase(Index pieces, Piece call, const void* work);
-  void run_share(int owner, Index pieces, Piece call, const void* work);
+  Index run_share(int owner, Index pieces, Piece call, const void* work);
 
   TeamState& state_;
   Index first_piece_ = 0;  // pieces are numbered through all phases
+  Index finished_ = 0;
+  bool took_over_ = false;
 };
 
 struct TeamOptions {

@@ -37,17 +37,22 @@ FASTNN_INLINE std::uint32_t scramble(std::uint32_t value, std::uint32_t key) {
   return (x ^ (x >> 15)) * 0x85ebca6bu;
 }
 
+// Permutes the whole range of pairs, so the result may be past the count.
+FASTNN_INLINE Index permute_range(const Permutation& p, Index position) {
+  auto high = std::uint32_t(position >> p.low_bits);
+  auto low = std::uint32_t(position - (Index(high) << p.low_bits));
+  for (int round = 0; round < Permutation::kRounds; round += 2) {
+    high += std::uint32_t((std::uint64_t(scramble(low, p.keys[round])) * p.high_size) >> 32);
+    high -= high >= p.high_size ? p.high_size : 0;
+    low ^= scramble(high, p.keys[round + 1]) >> (32 - p.low_bits);
+  }
+  return (Index(high) << p.low_bits) | low;
+}
+
 FASTNN_INLINE Index permute(const Permutation& p, Index position) {
   if (p.count == 0) return position;
   do {
-    auto high = std::uint32_t(position >> p.low_bits);
-    auto low = std::uint32_t(position - (Index(high) << p.low_bits));
-    for (int round = 0; round < Permutation::kRounds; round += 2) {
-      high += std::uint32_t((std::uint64_t(scramble(low, p.keys[round])) * p.high_size) >> 32);
-      high -= high >= p.high_size ? p.high_size : 0;
-      low ^= scramble(high, p.keys[round + 1]) >> (32 - p.low_bits);
-    }
-    position = (Index(high) << p.low_bits) | low;
+    position = permute_range(p, position);
   } while (position >= p.count);
   return position;
 }

@@ -40,6 +40,14 @@ struct Plan {
   int parameter_count;
 };
 
+// Marks features as compressed sparse rows, which only the CPU takes. Their data is then the
+// contiguous values of the entries, and their strides mean nothing.
+struct Compression {
+  const Index* row_starts;      // one for each row and one for the end, or null for dense features
+  const std::int32_t* columns;  // of each entry; all in range, in any order, and may repeat
+  Index longest_row;
+};
+
 // The rows to visit. Position p, from 0 to count, reads row `row_at(examples, p)`.
 struct Examples {
   Tensor features;  // uint8, float32 or float64, with any strides
@@ -49,6 +57,7 @@ struct Examples {
   const Index* subset;  // `count` row numbers, or null for the first `count` rows
   Index count;          // at least 1
   math::Permutation order;
+  Compression compression;
 };
 
 FASTNN_INLINE Index row_at(const Examples& examples, Index position) {

@@ -12,6 +12,7 @@ from fastnn._device import Array, Device, device_of
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+_UINT8 = np.dtype(np.uint8)
 DType = np.dtype[Any]
 
 
@@ -46,6 +47,13 @@ def clean(array: Array, dtype: DType, *, strided: bool = False) -> Array:
         return array
     with np.errstate(over="ignore"):  # what overflows is inf, which the caller handles
         return array.astype(dtype, order="K" if strided else "C")
+
+
+def feature_dtype(given: DType, model: DType) -> DType:
+    """The dtype in which the kernels gather features that come as `given`."""
+    if given in (FLOAT32, FLOAT64, _UINT8):
+        return given
+    return _UINT8 if given.kind == "b" else model
 
 
 def writable(device: Device, value: object, name: str) -> Array:

@@ -12,6 +12,8 @@ _Arrays: TypeAlias = Sequence[_Array]
 _Place: TypeAlias = tuple[int, int, Callable[[int], _Array]] | None
 # Rule, learning rate, beta1 or momentum, beta2, epsilon, steps taken.
 _Step: TypeAlias = tuple[str, float, float, float, float, int]
+# An array, or on the CPU the parts of a SparseRows.
+_Features: TypeAlias = Any
 # Status, summed loss, rows classified correctly.
 _Outcome: TypeAlias = tuple[Literal["ok", "bad_features", "diverged"], float, int]
 
@@ -57,13 +59,13 @@ class Network:
     def add_rescaling(self, scale: float, offset: float, /) -> None: ...
     def widths(self) -> list[int]: ...
     def predict(
-        self, place: _Place, parameters: _Arrays, features: _Array, out: _Array, /
+        self, place: _Place, parameters: _Arrays, features: _Features, out: _Array, /
     ) -> _Outcome: ...
     def evaluate(
         self,
         place: _Place,
         parameters: _Arrays,
-        features: _Array,
+        features: _Features,
         targets: _Array,
         subset: _Array | None,
         loss: str,
@@ -74,7 +76,7 @@ class Network:
         self,
         place: _Place,
         parameters: _Arrays,
-        features: _Array,
+        features: _Features,
         targets: _Array,
         subset: _Array | None,
         loss: str,
@@ -87,7 +89,7 @@ class Network:
         /,
     ) -> _Outcome: ...
     def forward(
-        self, place: _Place, parameters: _Arrays, features: _Array, values: _Arrays, /
+        self, place: _Place, parameters: _Arrays, features: _Features, values: _Arrays, /
     ) -> _Outcome: ...
     def backward(
         self,

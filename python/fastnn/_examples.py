@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastnn import _cpu
-from fastnn._arrays import FLOAT32, FLOAT64, DType, clean, first_where, numeric, require_device
+from fastnn._arrays import DType, clean, feature_dtype, first_where, numeric, require_device
 from fastnn._device import CPU, Array, Device, device_of
+from fastnn._sparse import SparseRows, is_sparse
 from fastnn._targets import match_targets
 
-_UINT8 = np.dtype(np.uint8)
 _SCAN_ELEMENTS = 1 << 22
+_MOST_EXPANDED_BYTES = 1 << 28
 
 
 @dataclass(slots=True)
@@ -24,7 +25,7 @@ class Examples:
     home: Device
     shape: tuple[int, ...]
     """The shape of one example."""
-    features: Array
+    features: Array | SparseRows
     targets: Array | None = None
     subset: Array | None = None
     """The row numbers to use, where that is not all rows."""
@@ -32,6 +33,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.features if self.subset is None else self.subset)
+
+    def native_features(self) -> object:
+        features = self.features
+        return features.parts if isinstance(features, SparseRows) else features
 
     def add_targets(self, y: object, shape: tuple[int, ...], dtype: DType, loss: str) -> None:
         """Checks `y` against outputs of `shape`, and keeps it."""
@@ -119,13 +124,16 @@ class Examples:
 
     def _rows_that_fit(self, device: Device, row_bytes: int) -> float:
         arrays = [a for a in (self.features, self.targets) if a is not None]
-        row_bytes += sum(a.itemsize * math.prod(a.shape[1:]) for a in arrays)
-        return device.free_bytes() / 2 / row_bytes
+        row_bytes += sum(a.dtype.itemsize * math.prod(a.shape[1:]) for a in arrays)
+        room = device.free_bytes() / 2
+        if isinstance(self.features, SparseRows):  # another device gets dense rows, a few at a time
+            room = min(room, _MOST_EXPANDED_BYTES)
+        return room / row_bytes
 
     def copy_to(self, device: Device) -> Examples:
         if device is self.home:
             return self
-        arrays = (self.features, self.targets, self.subset)
+        arrays = (self.features[:], self.targets, self.subset)
         features, targets, subset = (None if a is None else device.take(a) for a in arrays)
         return Examples(device, self.shape, features, targets, subset, self.name)
 
@@ -135,15 +143,14 @@ def read_features(x: object, device: Device, dtype: DType) -> Examples:
     home = device_of(x)
     if home is not CPU:
         require_device(device, x, "x")
-    array = numeric(home, x, "x")
-    if array.ndim == 0 or 0 in array.shape[1:]:
+    array = SparseRows(x, dtype) if is_sparse(x) else numeric(home, x, "x")
+    if len(array.shape) == 0 or 0 in array.shape[1:]:
         raise ValueError(f"x needs a row of features for each example, but has shape {array.shape}")
     shape = array.shape[1:] or (1,)
-    kept = array.dtype
-    if kept not in (FLOAT32, FLOAT64, _UINT8):
-        kept = _UINT8 if kept.kind == "b" else dtype
+    if isinstance(array, SparseRows):
+        return Examples(home, shape, array)
     with home:
-        array = clean(array, kept, strided=True)
+        array = clean(array, feature_dtype(array.dtype, dtype), strided=True)
         if array.ndim != 2:
             array = array.reshape(len(array), math.prod(shape))
     return Examples(home, shape, array)

@@ -244,7 +244,7 @@ class Stack:
         self, entry: Callable[..., Any], examples: Examples, chunk: Examples, out: Any
     ) -> None:
         if len(chunk):
-            status = entry(self._device.place(), self.parameters, chunk.features, out)[0]
+            status = entry(self._device.place(), self.parameters, chunk.native_features(), out)[0]
             if status == "bad_features":
                 raise examples.bad_features(self._dtype)
 

@@ -115,7 +115,7 @@ class Trainer:
         return guard
 
     def _arguments(self, chunk: Examples) -> tuple[Any, Any, Any, Any, Any, str, bool]:
-        rows = chunk.features, chunk.targets, chunk.subset
+        rows = chunk.native_features(), chunk.targets, chunk.subset
         return self.device.place(), self.parameters, *rows, self.loss, bool(self.accuracy)
 
     def _checked(self, examples: Examples, outcome: tuple[str, float, int]) -> tuple[float, int]:

@@ -29,6 +29,22 @@ struct Epilogue {
     return kind != Finish::add && kind != Finish::update && activation == Activation::linear;
   }
 
+  // Starts to fetch what a block at (i, j) will touch, which may be far away or in another cache.
+  FASTNN_INLINE void prefetch(Index i, Index j, Index rows, Index cols) const {
+    const Index first = out.at(i, j) - out.data;
+    const auto fetch = [&](const Real* data) FASTNN_LAMBDA {
+      for (Index r = 0; r < rows; ++r) {
+        for (Index c = 0; c < kStrip && c < cols; c += kLineLength) {
+          __builtin_prefetch(data + first + r * out.row + c, 1);
+        }
+      }
+    };
+    fetch(out.data);
+    for (const Real* slot : slots) {
+      if (slot) fetch(slot);
+    }
+  }
+
   // The same for the part from (i, j) on.
   Epilogue from(Index i, Index j) const;
 };

@@ -3,6 +3,14 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
+// Calls `use` with the features' data as a pointer of their own type.
+template <class Use>
+FASTNN_INLINE auto with_data(const Tensor& features, const Use& use) {
+  if (features.dtype == DType::uint8) return use(static_cast<const std::uint8_t*>(features.data));
+  if (features.dtype == DType::float32) return use(static_cast<const float*>(features.data));
+  return use(static_cast<const double*>(features.data));
+}
+
 template <class Source>
 FASTNN_INLINE Vec read_features(const Source* source, Index stride, Whole) {
   if (stride == 1) {
@@ -24,41 +32,163 @@ FASTNN_INLINE Vec read_features(const Source* source, Index stride, Part lanes) 
   return x;
 }
 
-template <class Source>
-bool gather_from(const Plan& plan, const Tensor& features, const RowNumbers& numbers, Matrix out) {
-  const Source* const data = static_cast<const Source*>(features.data);
-  const Index cols = features.cols, stride = features.col_stride;
+// Shuffled rows defeat the hardware's prefetcher, so each row asks for one about 4 KiB later.
+FASTNN_INLINE Index rows_ahead(const Tensor& features, Index element_bytes) {
+  return ceil_div(4096, round_up(features.cols * element_bytes, 64));
+}
+
+// Calls `use(column, x, lanes)` for the rescaled vectors of one dense row.
+template <class Source, class Use>
+FASTNN_INLINE void read_row(const Plan& plan, const Tensor& features, const Source* data, Index row,
+                            Index later_row, FiniteCheck& check, const Use& use) {
+  const Source* const later = data + later_row * features.row_stride;
+  const Source* const source = data + row * features.row_stride;
+  const Index stride = features.col_stride;
   const Vec scale = Real(plan.scale), offset = Real(plan.offset);
-  // Shuffled rows defeat the hardware's prefetcher, so ask for about 4 KiB ahead.
-  const Index ahead = ceil_div(4096, round_up(cols * sizeof(Source), 64));
-  FiniteCheck check;
+  each_vector(features.cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
+    __builtin_prefetch(later + c * stride);
+    const Vec x = read_features(source + c * stride, stride, lanes) * scale + offset;
+    check.add(x);
+    use(c, x, lanes);
+  });
+}
+
+template <class Source>
+bool expand_rows(const Plan& plan, const Examples& examples, const Source* data,
+                 const RowNumbers& numbers, const Matrix& out) {
+  const Compression& sparse = examples.compression;
+  const Index cols = examples.features.cols;
+  bool finite = true;
   for (Index r = 0; r < numbers.count; ++r) {
-    const Source* const source = data + numbers.rows[r] * features.row_stride;
-    const Source* const later =
-        data + numbers.rows[least(r + ahead, numbers.count - 1)] * features.row_stride;
     Real* const target = out.at(r, 0);
-    each_vector(cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
-      __builtin_prefetch(later + c * stride);
-      const Vec x = read_features(source + c * stride, stride, lanes) * scale + offset;
-      check.add(x);
-      out.padded ? store(target + c, x) : lanes.store(target + c, x);
-    });
+    __builtin_memset(target, 0, (out.padded ? round_up(cols, kLanes) : cols) * sizeof(Real));
+    const Index* const extent = sparse.row_starts + numbers.rows[r];
+    for (Index e = extent[0]; e < extent[1]; ++e) target[sparse.columns[e]] += Real(data[e]);
+    rescale(out.from(r), Real(plan.scale), Real(plan.offset), out.from(r), 1, cols);
+    finite &= all_finite(target, cols);
   }
-  return check.passed();
+  return finite;
+}
+
+template <class Source>
+bool copy_entries(const Plan& plan, const Compression& sparse, const Source* data,
+                  const RowNumbers& numbers, const SparseMatrix& out) {
+  const Real scale = Real(plan.scale);
+  bool finite = true;
+  Entry* next = out.entries;
+  for (Index r = 0; r < numbers.count; ++r) {
+    const Index* const extent = sparse.row_starts + numbers.rows[r];
+    out.rows[r] = {next, next + (extent[1] - extent[0])};
+    for (Index e = extent[0], end = extent[1]; e < end; ++e, ++next) {
+      *next = {sparse.columns[e], Real(data[e]) * scale};
+      finite &= bool(__builtin_isfinite(next->value));
+    }
+  }
+  return finite;
 }
 
 }  // namespace
 
 RowNumbers::RowNumbers(const Examples& examples, Index first, Index count) : count(count) {
-  for (Index r = 0; r < count; ++r) rows[r] = row_at(examples, first + r);
+  for (Index r = 0; r < count; ++r) rows[r] = first + r;
+  if (const math::Permutation order = examples.order; order.count) {
+    // The first loop has no branches, so it is vectorised. Few positions need the second.
+    for (Index r = 0; r < count; ++r) rows[r] = math::permute_range(order, rows[r]);
+    for (Index r = 0; r < count; ++r) {
+      if (rows[r] >= order.count) rows[r] = math::permute(order, rows[r]);
+    }
+  }
+  if (examples.subset) {
+    for (Index r = 0; r < count; ++r) rows[r] = examples.subset[rows[r]];
+  }
 }
 
-bool gather_features(const Plan& plan, const Tensor& features, const RowNumbers& numbers,
+bool gather_features(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
                      const Matrix& out) {
-  if (features.dtype == DType::uint8)
-    return gather_from<std::uint8_t>(plan, features, numbers, out);
-  if (features.dtype == DType::float32) return gather_from<float>(plan, features, numbers, out);
-  return gather_from<double>(plan, features, numbers, out);
+  return with_data(examples.features, [&](const auto* data) {
+    if (examples.compression.row_starts) return expand_rows(plan, examples, data, numbers, out);
+    const bool padded = out.padded;
+    const Index ahead = rows_ahead(examples.features, sizeof *data);
+    FiniteCheck check;
+    for (Index r = 0; r < numbers.count; ++r) {
+      Real* const target = out.at(r, 0);
+      read_row(plan, examples.features, data, numbers.rows[r],
+               numbers.rows[least(r + ahead, numbers.count - 1)], check,
+               [&](Index c, Vec x, auto lanes)
+                   FASTNN_LAMBDA { padded ? store(target + c, x) : lanes.store(target + c, x); });
+    }
+    return check.passed();
+  });
+}
+
+bool gather_non_zeros(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
+                      const SparseMatrix& out) {
+  return with_data(examples.features, [&](const auto* data) {
+    if (examples.compression.row_starts) {
+      return copy_entries(plan, examples.compression, data, numbers, out);
+    }
+
+    const Index ahead = rows_ahead(examples.features, sizeof *data);
+    FiniteCheck check;
+    Entry* next = out.entries;
+    for (Index r = 0; r < numbers.count; ++r) {
+      Entry* const start = next;
+      read_row(plan, examples.features, data, numbers.rows[r],
+               numbers.rows[least(r + ahead, numbers.count - 1)], check,
+               [&](Index c, Vec x, auto lanes) FASTNN_LAMBDA {
+                 __builtin_prefetch(next + 256, 1);  // other threads have read these lines
+                 next += store_non_zeros(lanes.keep(x, 0), lane_numbers() + Int(c), next);
+               });
+      out.rows[r] = {start, next};
+    }
+    return check.passed();
+  });
+}
+
+Index entries_per_row(const Examples& examples) {
+  const Compression& sparse = examples.compression;
+  return sparse.row_starts ? sparse.longest_row : round_up(examples.features.cols, kLanes);
+}
+
+double density(const Plan& plan, const Examples& examples) {
+  const Tensor& features = examples.features;
+  if (const Index* starts = examples.compression.row_starts) {
+    const double entries = double(starts[features.rows] - starts[0]);
+    return plan.offset == 0 ? entries / double(features.rows) / double(features.cols) : 1;
+  }
+  const Index samples = least(ceil_div(examples.count, 16), 32);
+  return with_data(features, [&](const auto* data) {
+    Vec count = 0;
+    FiniteCheck unused;
+    for (Index s = 0; s < samples; ++s) {
+      const Index row = row_at(examples, examples.count / samples * s);
+      read_row(plan, features, data, row, row, unused, [&](Index, Vec x, auto lanes) FASTNN_LAMBDA {
+        count = count + select(lanes.keep(x, 0) == Vec(0), 0, 1);
+      });
+    }
+    return double(sum_lanes(count).v[0]) / double(samples * features.cols);
+  });
+}
+
+void look_ahead(const Examples& examples, const RowNumbers& numbers, Lookahead& lookahead) {
+  const Tensor& features = examples.features;
+  lookahead.clear();
+  if (features.col_stride != 1 || examples.compression.row_starts) return;
+  with_data(features, [&](const auto* data) {
+    // More than this would push the weights out of L2.
+    const Index bytes = features.cols * Index(sizeof *data);
+    for (Index r = 0; r < least(numbers.count, (256 << 10) / bytes); ++r) {
+      lookahead.add(data + numbers.rows[r] * features.row_stride, bytes);
+    }
+  });
+}
+
+void prefetch_targets(const Tensor& targets, const RowNumbers& numbers) {
+  if (!targets.data) return;
+  const Index bytes = targets.dtype == DType::int64 ? sizeof(Index) : targets.cols * sizeof(Real);
+  for (Index r = 0; r < numbers.count; ++r) {
+    __builtin_prefetch(static_cast<const char*>(targets.data) + numbers.rows[r] * bytes, 0, 2);
+  }
 }
 
 Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* labels,

@@ -2,13 +2,12 @@
 // for values that are not finite, in one pass.
 #pragma once
 
+#include "cpu/kernels/lookahead.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/kernels/sparse.h"
 #include "plan/plan.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
-
-// The most rows that one call gathers.
-constexpr Index kGatherRows = 264;
 
 struct RowNumbers {
   Index count;
@@ -18,9 +17,21 @@ struct RowNumbers {
   RowNumbers(const Examples& examples, Index first, Index count);
 };
 
-// Returns whether all the features are finite.
-bool gather_features(const Plan& plan, const Tensor& features, const RowNumbers& numbers,
+// Both return whether all the features are finite.
+bool gather_features(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
                      const Matrix& out);
+// `out` has room for entries_per_row() entries for each row.
+bool gather_non_zeros(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
+                      const SparseMatrix& out);
+
+Index entries_per_row(const Examples& examples);
+
+// The share of features that are not zero once rescaled, judged from a sample of the rows.
+double density(const Plan& plan, const Examples& examples);
+
+void look_ahead(const Examples& examples, const RowNumbers& numbers, Lookahead& lookahead);
+
+void prefetch_targets(const Tensor& targets, const RowNumbers& numbers);
 
 // Fills `labels` or `values`, whichever the targets are.
 Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* labels,

@@ -6,8 +6,7 @@ namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
 // A block of A stays in L2 while the strips of B pass, and each packed strip serves all its rows.
-// Sums restart with each block of depth, which keeps long ones accurate.
-constexpr Index kBlockDepth = 256;
+constexpr Index kBlockDepth = kSumBlock;
 constexpr Index kBlockRows = (kIsFloat ? 88 : 44) * kTileRows;
 constexpr Index kBlockCols = 512;
 constexpr Index kPackedStride = kBlockDepth + kLineLength;
@@ -35,38 +34,47 @@ FASTNN_INLINE Matrix packed(Real* memory, Index stride, const Matrix& source, In
 // Multiplies a block of A by one strip of B, which stands at column `j`. `partial` carries the
 // sums from one block of depth to the next.
 void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, Index depth,
-                    Real* partial, bool first, bool last, const Epilogue& epilogue, Index j) {
-  alignas(64) Real buffer[kTileRows * kStrip];
+                    Real* partial, bool first, bool last, const Epilogue& epilogue, Index j,
+                    Lookahead& lookahead) {
+  // Shallow tiles are quick, so several share one call of the epilogue.
+  constexpr Index kGroupRows = 4 * kTileRows;
+  alignas(64) Real buffer[kGroupRows * kStrip];
   const Matrix& out = epilogue.out;
   const bool direct =
       epilogue.only_stores() && !epilogue.bias && (out.padded || cols % kLanes == 0);
   const int vectors = int(ceil_div(cols, kLanes));
   Tile tile{depth, nullptr, a.row, a.col, b.data, b.row, nullptr, kStrip, buffer, kStrip};
   if (last && direct) tile.c_row = out.row;
-  for (Index i = 0; i < rows;) {
+  for (Index i = 0, waiting = 0; i < rows;) {
     // Two middling tiles are faster than a full one and a sliver.
     const Index left = rows - i;
     const int height = int(left <= kTileRows ? left : least(kTileRows, (left + 1) / 2));
     tile.a = a.data + i * a.row;
     if (!first) tile.earlier = partial + i * kStrip;
-    tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer;
+    tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer + waiting * kStrip;
+    if (last && depth >= 32) epilogue.prefetch(i, j, height, cols);
+    lookahead.advance(depth * height * vectors / 2);
     multiply_tile(tile, height, vectors);
-    if (last && !direct) finish(epilogue, i, j, buffer, kStrip, height, cols);
     i += height;
+    if (!last || direct) continue;
+    waiting += height;
+    if (i == rows || waiting + kTileRows > kGroupRows || depth > 128) {
+      finish(epilogue, i - waiting, j, buffer, kStrip, waiting, cols);
+      waiting = 0;
+    }
   }
 }
 
-void multiply_block(const Job& job, Real* scratch) {
-  Real *const scratch_b = scratch, *const scratch_a = scratch_b + kScratchB;
+void multiply_block(const Job& job, Workspace& workspace) {
+  Real *const scratch_b = workspace.scratch, *const scratch_a = scratch_b + kScratchB;
   Real* const partials = scratch_a + kScratchA;
   const bool pack_a = job.cols > 3 * kStrip && (job.a.col != 1 || crowds_cache(job.a.row));
   const bool b_is_awkward =
       job.b.row > 2 * kStrip || job.b.row % kLanes || std::uintptr_t(job.b.data) % kVectorBytes;
   const bool pack_b = job.b.col != 1 || (b_is_awkward && job.rows > 4 * kTileRows);
 
-  const Index step = even_block(job.depth, kBlockDepth, kStrip);
-  for (Index k = 0; k < job.depth; k += step) {
-    const Index depth = least(step, job.depth - k);
+  for (Index k = 0; k < job.depth; k += kBlockDepth) {
+    const Index depth = least(kBlockDepth, job.depth - k);
     Matrix a = job.a.from(0, k);
     if (pack_a) a = packed(scratch_a, kPackedStride, a, job.rows, depth);
     for (Index j = 0; j < job.cols; j += kStrip) {
@@ -76,24 +84,25 @@ void multiply_block(const Job& job, Real* scratch) {
         b = packed(scratch_b, round_up(cols, kLanes), b, depth, cols);
       }
       multiply_strip(a, b, job.rows, cols, depth, partials + j * job.rows, k == 0,
-                     k + depth == job.depth, job.epilogue, j);
+                     k + depth == job.depth, job.epilogue, j, workspace.lookahead);
     }
   }
 }
 
-void multiply_by_tiles(const Job& job, Real* scratch) {
-  if (job.rows <= kBlockRows && job.cols <= kBlockCols) return multiply_block(job, scratch);
+void multiply_by_tiles(const Job& job, Workspace& workspace) {
+  if (job.rows <= kBlockRows && job.cols <= kBlockCols) return multiply_block(job, workspace);
   const Index height = even_block(job.rows, kBlockRows, kTileRows);
   const Index width = even_block(job.cols, kBlockCols, kStrip);
   for (Index j = 0; j < job.cols; j += width) {
     for (Index i = 0; i < job.rows; i += height) {
       multiply_block(job.part(i, j, least(height, job.rows - i), least(width, job.cols - j)),
-                     scratch);
+                     workspace);
     }
   }
 }
 
-void multiply_by_dots(const Job& job, Real* scratch) {
+void multiply_by_dots(const Job& job, Workspace& workspace) {
+  Real* const scratch = workspace.scratch;
   alignas(64) Real sums[kDotBlockRows * kDotBlockCols];
   const Index stride = padded_stride(least(job.depth, kDotDepth));
   for (Index j = 0; j < job.cols; j += kDotBlockCols) {
@@ -111,11 +120,47 @@ void multiply_by_dots(const Job& job, Real* scratch) {
           b = job.b.from(k, j).transposed();
           if (b.col != 1 || b.jump) b = packed(scratch, stride, b, cols, depth);
         }
-        multiply_dots(
-            {depth, a.data, a.row, 1, b.data, b.row, k ? sums : nullptr, width, sums, width}, rows,
-            cols);
+        for (Index r = 0; r < rows; r += kDotRows) {
+          Real* const c = sums + r * width;
+          workspace.lookahead.advance(kDotRows * cols * depth / (2 * kLanes));
+          multiply_dots(
+              {depth, a.at(r, 0), a.row, 1, b.data, b.row, k ? c : nullptr, width, c, width},
+              least(kDotRows, rows - r), cols);
+        }
       }
       finish(job.epilogue, i, j, sums, width, rows, cols);
+    }
+  }
+}
+
+void multiply_by_entries(const Job& job, Workspace& workspace) {
+  alignas(64) Real sums[kTileRows * kSparseStrip];
+  const Epilogue& epilogue = job.epilogue;
+  // Plain gradient descent leaves a row with no gradient as it is.
+  const bool skip_empty = epilogue.kind == Finish::update && epilogue.rule == Rule::sgd;
+  // B is read in no order. If its rows are each read several times, a pass in order comes first.
+  const bool reused = double(job.rows) * job.density > 4 && job.depth * kSparseStrip <= kScratchA;
+  for (Index j = 0; j < job.cols; j += kSparseStrip) {
+    const Index cols = least(kSparseStrip, job.cols - j);
+    Matrix b = job.b.from(0, j);
+    if (reused && b.row > kSparseStrip)
+      b = packed(workspace.scratch, kSparseStrip, b, job.depth, cols);
+    for (Index i = 0, rows; i < job.rows; i += greatest(rows, 1)) {
+      const SparseRow* const a = job.sparse_a + i;
+      Index entries = 0;
+      for (rows = 0; rows < least(kTileRows, job.rows - i); ++rows) {
+        if (skip_empty && a[rows].first == a[rows].end) break;
+        entries += a[rows].end - a[rows].first;
+      }
+      if (rows == 0) continue;
+      for (Index c = 0; c < cols && epilogue.kind != Finish::update; c += kStrip) {
+        epilogue.prefetch(i, j + c, rows, cols - c);
+      }
+      workspace.lookahead.advance(4 * entries + 24 * rows);
+      multiply_sparse(a, rows, b, cols, sums);
+      for (Index c = 0; c < cols; c += kStrip) {
+        finish(epilogue, i, j + c, sums + c, kSparseStrip, rows, least(kStrip, cols - c));
+      }
     }
   }
 }
@@ -131,12 +176,15 @@ bool is_narrow(Index cols, Index depth) {
 }
 
 Job Job::part(Index i, Index j, Index part_rows, Index part_cols) const {
-  return {a.from(i, 0), b.from(0, j), part_rows, part_cols, depth, method, epilogue.from(i, j)};
+  return {a.from(i, 0), b.from(0, j), part_rows,           part_cols,
+          depth,        method,       epilogue.from(i, j), sparse_a ? sparse_a + i : nullptr,
+          density};
 }
 
 double Job::cycles() const {
   const double m = double(rows), n = double(cols), k = double(depth);
   const double finishing = epilogue.kind == Finish::update ? 10 : 3;
+  if (sparse_a) return m * n * (k * density + finishing) / kLanes;
   return (m * n * (k / 2 + finishing) + 2 * (m + n) * k) / kLanes;
 }
 
@@ -145,8 +193,10 @@ Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epi
   return {{&one, 0, 0}, x, 1, cols, rows, Method::tiles, epilogue};
 }
 
-void multiply(const Job& job, Real* scratch) {
-  job.method == Method::tiles ? multiply_by_tiles(job, scratch) : multiply_by_dots(job, scratch);
+void multiply(const Job& job, Workspace& workspace) {
+  if (job.sparse_a) return multiply_by_entries(job, workspace);
+  if (job.method == Method::dots) return multiply_by_dots(job, workspace);
+  multiply_by_tiles(job, workspace);
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

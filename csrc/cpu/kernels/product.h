@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cpu/kernels/epilogue.h"
+#include "cpu/kernels/lookahead.h"
+#include "cpu/kernels/sparse.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
@@ -21,6 +23,8 @@ struct Job {
   Index rows, cols, depth;
   Method method;
   Epilogue epilogue;
+  const SparseRow* sparse_a = nullptr;  // takes the place of `a` where it is present
+  double density = 1;                   // of `a`, roughly
 
   // `j` starts a strip.
   Job part(Index i, Index j, Index rows, Index cols) const;
@@ -32,9 +36,17 @@ struct Job {
 // The job whose one row is the column sums of `x`.
 Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epilogue);
 
-// The numbers of aligned scratch memory that `multiply` may touch.
+// The numbers of scratch memory that `multiply` may touch.
 extern const Index kProductScratch;
 
-void multiply(const Job& job, Real* scratch);
+// What one thread works with.
+struct Workspace {
+  FASTNN_INLINE explicit Workspace(Real* scratch) : scratch(scratch) {}
+
+  Real* const scratch;  // aligned
+  Lookahead lookahead;
+};
+
+void multiply(const Job& job, Workspace& workspace);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

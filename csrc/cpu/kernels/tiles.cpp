@@ -38,7 +38,7 @@ void tile_kernel(const Tile& t) {
   each_sum([&](Vec& sum, int r, int j) FASTNN_LAMBDA { store(c + r * stride + j, sum); });
 }
 
-constexpr int kDotRows = 4, kDotCols = kRegisters / 8;
+constexpr int kDotCols = kRegisters / 8;
 
 template <int kRows, int kCols>
 void dot_kernel(const Tile& t, Index i, Index j) {

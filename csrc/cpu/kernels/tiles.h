@@ -5,6 +5,9 @@
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
+// Sums restart after this many terms, which keeps long ones accurate.
+constexpr Index kSumBlock = 256;
+
 // c = a @ b + earlier, for a tile of up to kTileRows rows and kTileVectors whole vectors.
 // No alignment is needed. `earlier` is optional, and may be `c`.
 struct Tile {
@@ -23,6 +26,7 @@ void multiply_tile(const Tile& tile, int rows, int vectors);
 // The same for any rows and columns, where `b` is stored transposed: each entry is a dot product
 // of two runs of stride 1, so no lanes are wasted however few the columns. `a_col` is unused, and
 // `b_row` is the distance between columns.
+constexpr int kDotRows = 4;  // the rows that it takes at once
 void multiply_dots(const Tile& tile, Index rows, Index cols);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

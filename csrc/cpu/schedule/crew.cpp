@@ -24,10 +24,15 @@ Index Crew::pieces_for(double cycles) const {
   return team.size * greatest(for_balance, 1 + Index(each / kLongest));
 }
 
-void Crew::multiply(const Job& job, const Job* rider) const {
+void Crew::multiply(const Job& job, const Job* rider, const Transposition* transposition) const {
+  const auto prepare = [&] {
+    if (transposition) transpose(transposition->from, job.depth, job.rows, transposition->to);
+    transposition = nullptr;
+  };
   const auto whole = [&](Index) {
-    FASTNN_BUILD::multiply(job, scratch);
-    if (rider) FASTNN_BUILD::multiply(*rider, scratch);
+    prepare();
+    FASTNN_BUILD::multiply(job, workspace);
+    if (rider) FASTNN_BUILD::multiply(*rider, workspace);
   };
   if (!shared_) return whole(0);
   const Index pieces = pieces_for(job.cycles());
@@ -35,17 +40,18 @@ void Crew::multiply(const Job& job, const Job* rider) const {
 
   // Columns are cut first, so that a thread meets the same weights in every product. Tall jobs
   // are also cut by rows, which costs nothing while each piece keeps a few hundred.
-  const Index strips = ceil_div(job.cols, kStrip);
+  const Index strip = job.sparse_a ? kSparseStrip : kStrip, strips = ceil_div(job.cols, strip);
   Index across = least(pieces, strips);
   while (across % 2 == 0 && across > team.size && job.rows * across / pieces >= 1024) across /= 2;
   while (pieces % across && strips < 4 * team.size) --across;
   const Index down = least(ceil_div(pieces, across), ceil_div(job.rows, kTileRows));
   team.each(across * down, [&](Index piece) {
-    const Span cols(job.cols, piece / down, across, kStrip);
+    prepare();
+    const Span cols(job.cols, piece / down, across, strip);
     const Span rows(job.rows, piece % down, down, kTileRows);
-    FASTNN_BUILD::multiply(job.part(rows.first, cols.first, rows.count, cols.count), scratch);
+    FASTNN_BUILD::multiply(job.part(rows.first, cols.first, rows.count, cols.count), workspace);
     if (rider && rows.first == 0) {
-      FASTNN_BUILD::multiply(rider->part(0, cols.first, 1, cols.count), scratch);
+      FASTNN_BUILD::multiply(rider->part(0, cols.first, 1, cols.count), workspace);
     }
   });
 }

@@ -34,19 +34,26 @@ class Scratch {
   Real* memory_;
 };
 
+struct Transposition {
+  const SparseRow* from;
+  SparseMatrix to;
+};
+
 class Crew {
  public:
   Team& team;
-  Real* const scratch;
+  Workspace& workspace;
 
-  FASTNN_INLINE Crew(Team& team, Real* scratch, bool shared = true)
-      : team(team), scratch(scratch), shared_(shared) {}
+  FASTNN_INLINE Crew(Team& team, Workspace& workspace, bool shared = true)
+      : team(team), workspace(workspace), shared_(shared) {}
 
   // For use inside a piece.
-  FASTNN_INLINE Crew alone() const { return {team, scratch, false}; }
+  FASTNN_INLINE Crew alone() const { return {team, workspace, false}; }
 
   // `rider` has one row, and is run along with `job`. On a team, the two have the same columns.
-  void multiply(const Job& job, const Job* rider = nullptr) const;
+  // Each thread that takes part first makes its own `transposition`, for `job.sparse_a`.
+  void multiply(const Job& job, const Job* rider = nullptr,
+                const Transposition* transposition = nullptr) const;
 
   // Calls `work(first, count)` over `total` items that each take about `cycles`.
   template <class Work>

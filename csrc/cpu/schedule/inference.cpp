@@ -9,12 +9,13 @@ namespace {
 template <class Use>
 Outcome infer(const Context& context, const Plan& plan, const Examples& examples, const Use& use) {
   Arena arena;
-  const Layout layout = layout_inference(plan, examples.count);
+  const Layout layout = layout_inference(plan, examples);
   const Pass pass(arena, plan, view_weights(arena, plan), examples, layout, false);
   return pass.outcome(run_team({layout.threads, false, &context}, [&](Team& team) {
+    Workspace workspace(pass.scratch(team));
     for (Index first = 0; first < examples.count; first += layout.batch) {
       if (first && !team.keep_going()) break;
-      pass.forward(pass.crew(team), first, least(layout.batch, examples.count - first),
+      pass.forward({team, workspace}, first, least(layout.batch, examples.count - first),
                    [&](const Block& block) { use(pass, block); });
     }
   }));

@@ -47,6 +47,26 @@ double head_cycles(const Plan& plan, int body, Index rows) {
   return pass_cycles(plan, body, plan.stage_count, rows) + loss * double(rows);
 }
 
+// Chooses between the first stage's dense product and one over the input's non-zero entries.
+void consider_zeros(Layout& layout, const Plan& plan, const Examples& examples, bool training) {
+  const Stage& stage = plan.stages[0];
+  const bool compressed = examples.compression.row_starts;
+  if (stage.kind != StageKind::dense || (compressed && plan.offset != 0)) return;
+  // Dot products round differently, and already cost little more than finding the zeros.
+  if (!compressed && (stage.inputs < 64 || is_narrow(stage.outputs, stage.inputs))) return;
+  layout.density = density(plan, examples);
+
+  // Cycles for each feature of a row. An entry needs a load for every FMA, often from L2.
+  const double vectors = double(ceil_div(stage.outputs, kLanes));
+  const double per_entry = 4.5 * double(ceil_div(stage.outputs, kSparseStrip));
+  const double rows = double(layout.body ? layout.batch : layout.block);
+  const double products = training ? 2 : 1, transposing = training ? 3 : 0;
+  const double per_column = training ? 4 * per_entry / rows : 0;
+  const double sparse = layout.density * (products * per_entry + transposing) + per_column;
+  const double dense = products * vectors * (rows + 2) / (2 * rows);
+  layout.skips_zeros = compressed ? sparse < dense + 4.0 / kLanes : sparse + 3.0 / kLanes < dense;
+}
+
 }  // namespace
 
 double pass_cycles(const Plan& plan, int first, int last, Index rows) {
@@ -58,7 +78,7 @@ double pass_cycles(const Plan& plan, int first, int last, Index rows) {
   return cycles;
 }
 
-Layout layout_training(const Plan& plan, Index batch, Index count) {
+Layout layout_training(const Plan& plan, const Examples& examples, Index batch) {
   Layout layout{body_size(plan, batch), batch, 1};
   // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
   const double head = 2.5 * head_cycles(plan, layout.body, batch);
@@ -68,14 +88,17 @@ Layout layout_training(const Plan& plan, Index batch, Index count) {
   }
   layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
 
+  consider_zeros(layout, plan, examples, true);
+
   const double body = 3 * pass_cycles(plan, 0, layout.body, batch + 4);
   const double shares = layout.body ? body / (2 * kCyclesPerShare * layout.body) : 0;
-  const int available = threads_for((body + head) * double(ceil_div(count, batch)));
+  const int available = threads_for((body + head) * double(ceil_div(examples.count, batch)));
   layout.threads = int(least(available, greatest(layout.pieces, Index(shares))));
   return layout;
 }
 
-Layout layout_inference(const Plan& plan, Index count) {
+Layout layout_inference(const Plan& plan, const Examples& examples) {
+  const Index count = examples.count;
   Index bytes = 0;
   for (int i = 0; i < plan.stage_count; ++i) bytes += weight_bytes(plan.stages[i]);
   // Without gradients to sum, cutting by rows is best whenever each thread gets enough of them.
@@ -89,6 +112,7 @@ Layout layout_inference(const Plan& plan, Index count) {
   layout.pieces = greatest(1, least(by_time, layout.batch / (is_heavy ? block : 24)));
   layout.pieces -= layout.pieces > 1 ? layout.pieces % 2 : 0;
   layout.block = least(ceil_div(layout.batch, layout.pieces), block);
+  consider_zeros(layout, plan, examples, false);
   layout.threads = threads_for(pass_cycles(plan, 0, layout.body, count) + head);
   if (!layout.body) layout.threads = int(least(layout.threads, layout.pieces));
   return layout;

@@ -17,14 +17,17 @@ struct Layout {
   Index batch;
   Index pieces;
   Index block;  // the most rows in one
-  int threads;  // the only member that depends on the machine's load; it changes no result
+  // These change no result of dense features, so they may depend on the machine and on the data.
+  int threads;
+  bool skips_zeros;  // in the first stage's input
+  double density;
 
   // A lone block has the head's whole gradient, so its products can apply the update themselves.
   FASTNN_INLINE bool is_one_block() const { return pieces == 1 && batch <= block; }
 };
 
-Layout layout_training(const Plan& plan, Index batch, Index count);
-Layout layout_inference(const Plan& plan, Index count);
+Layout layout_training(const Plan& plan, const Examples& examples, Index batch);
+Layout layout_inference(const Plan& plan, const Examples& examples);
 
 // Rough cycles for the forward pass of `rows` rows through the stages from `first` up to `last`.
 double pass_cycles(const Plan& plan, int first, int last, Index rows);

@@ -12,8 +12,10 @@ constexpr double kCopyCost = 3.0 / kLanes, kFunctionCost = 10.0 / kLanes;
 // Calls `work(first, count)` over `total` items that each take about `cycles`.
 template <class Work>
 void spread(Index total, double cycles, Index unit, const Work& work, bool flush = false) {
-  run_team({threads_for(double(total) * cycles), flush, nullptr},
-           [&](Team& team) { Crew(team, nullptr).each_span(total, cycles, unit, work); });
+  run_team({threads_for(double(total) * cycles), flush, nullptr}, [&](Team& team) {
+    Workspace unused(nullptr);
+    Crew(team, unused).each_span(total, cycles, unit, work);
+  });
 }
 
 // Applies `epilogue` to the numbers of `x`, as if they were one row.
@@ -40,7 +42,8 @@ void run_product(const Context& context, const Job& job) {
   const Matrix sums = parts > 1 ? make_matrix(arena, parts * job.rows, job.cols) : Matrix{};
   run_team({threads, false, threads > 1 || job.cycles() > 1e8 ? &context : nullptr},
            [&](Team& team) {
-             const Crew crew(team, scratch.of(team));
+             Workspace workspace(scratch.of(team));
+             const Crew crew(team, workspace);
              if (parts == 1) return crew.multiply(job);
              team.each(parts, [&](Index part) {
                const Span span(job.depth, part, parts, kStrip);
@@ -51,7 +54,7 @@ void run_product(const Context& context, const Job& job) {
                          span.count,
                          job.method,
                          {.out = sums.from(part * job.rows)}},
-                        crew.scratch);
+                        workspace);
              });
              crew.each_span(job.rows, double(parts * job.cols) * kCopyCost, 1,
                             [&](Index first, Index count) {

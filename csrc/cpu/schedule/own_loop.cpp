@@ -23,8 +23,9 @@ Outcome entries::forward(const Context& context, const Plan& plan, const Example
   const Stages stages{plan, view_weights(arena, plan), 0, plan.stage_count};
   const Buffers buffers{view_all(arena, values, plan.stage_count + 1), nullptr};
   return {run_team({threads, false, &context}, [&](Team& team) {
-    const Crew crew(team, scratch.of(team));
-    gather_batch(crew, plan, examples, 0, rows, buffers.values[0]);
+    Workspace workspace(scratch.of(team));
+    const Crew crew(team, workspace);
+    gather_batch(crew, plan, examples, 0, rows, buffers);
     stages.forward(crew, buffers, rows);
   })};
 }
@@ -47,7 +48,8 @@ void entries::backward(const Context& context, const Plan& plan, const Tensor* v
   }
 
   run_team({threads, true, &context}, [&](Team& team) {
-    const Crew crew(team, scratch.of(team));
+    Workspace workspace(scratch.of(team));
+    const Crew crew(team, workspace);
     crew.each_span(rows, double(gradient.cols) / kLanes, 1, [&](Index first, Index height) {
       apply_slope(plan.stages[count - 1].activation, buffers.values[count].from(first),
                   view(gradient).from(first), buffers.deltas[count].from(first), height,

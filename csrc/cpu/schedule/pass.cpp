@@ -3,6 +3,10 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
+SparseMatrix make_sparse(Arena& arena, Index rows, Index entries) {
+  return {arena.take<SparseRow>(rows), arena.take<Entry>(entries)};
+}
+
 // Buffers of `rows` rows for the values from `first` to `last`, both included.
 Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index rows,
                      bool with_deltas) {
@@ -20,17 +24,27 @@ Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index 
   return buffers;
 }
 
+// Gathers some rows into `out`, from its row `start`.
+bool gather_rows(Team& team, const Plan& plan, const Examples& examples, const RowNumbers& numbers,
+                 const Buffers& out, Index start) {
+  const auto [rows, entries] = out.sparse_input;
+  const bool finite =
+      rows ? gather_non_zeros(plan, examples, numbers,
+                              {rows + start, entries + start * entries_per_row(examples)})
+           : gather_features(plan, examples, numbers, out.values[0].from(start));
+  if (!finite) team.stop(Status::bad_features);
+  return finite;
+}
+
 }  // namespace
 
 void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, Index first,
-                  Index rows, const Matrix& out) {
-  const double cycles = 30 + double(examples.features.cols) * 8 / kLanes;
-  crew.each_span(rows, cycles, 1, [&](Index start, Index count) {
+                  Index rows, const Buffers& out) {
+  const Index length = out.sparse_input.rows ? entries_per_row(examples) : examples.features.cols;
+  crew.each_span(rows, 30 + double(length) * 8 / kLanes, 1, [&](Index start, Index count) {
     for (Index i = start; i < start + count; i += kGatherRows) {
       const RowNumbers numbers(examples, first + i, least(kGatherRows, start + count - i));
-      if (!gather_features(plan, examples.features, numbers, out.from(i))) {
-        return crew.team.stop(Status::bad_features);
-      }
+      if (!gather_rows(crew.team, plan, examples, numbers, out, i)) return;
     }
   });
 }
@@ -42,28 +56,57 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
       head{plan, weights, layout.body, plan.stage_count},
       examples_(examples),
       scratch_(arena, layout.threads, widest(plan)),
-      shared_(
-          make_buffers(arena, plan, 0, layout.body ? layout.body : -1, layout.batch, with_deltas)),
       lanes_(arena.take<Lane>(layout.threads)),
       tallies_(arena.take<Tally>(layout.pieces)) {
-  const Tensor& targets = examples.targets;
-  const bool has_values = targets.data && targets.dtype != DType::int64;
+  const Index input_rows = layout.body ? layout.batch : layout.block;
+  const Index entries = input_rows * entries_per_row(examples);
+  const auto with_input = [&](int last) {
+    Buffers buffers = make_buffers(arena, plan, layout.skips_zeros, last, input_rows, with_deltas);
+    if (layout.skips_zeros) buffers.sparse_input = make_sparse(arena, input_rows, entries);
+    buffers.density = layout.density;
+    return buffers;
+  };
+  const Buffers shared = layout.body ? with_input(layout.body) : Buffers{};
   for (int t = 0; t < layout.threads; ++t) {
-    lanes_[t] = {make_buffers(arena, plan, layout.body ? layout.body + 1 : 0, plan.stage_count,
-                              layout.block, with_deltas),
-                 has_values ? make_matrix(arena, layout.block, targets.cols) : Matrix{}};
+    Lane& lane = lanes_[t] = {shared};
+    lane.head = layout.body ? make_buffers(arena, plan, layout.body + 1, plan.stage_count,
+                                           layout.block, with_deltas)
+                            : with_input(plan.stage_count);
+    if (layout.skips_zeros && with_deltas) {
+      (layout.body ? lane.body : lane.head).sparse_transposed =
+          make_sparse(arena, plan.stages[0].inputs, entries);
+    }
+    if (examples.targets.data && examples.targets.dtype != DType::int64) {
+      lane.targets = make_matrix(arena, layout.block, examples.targets.cols);
+    }
   }
   for (Index piece = 0; piece < layout.pieces; ++piece) tallies_[piece] = {};
 }
 
-bool Pass::forward_block(const Block& block, Index start) const {
-  const Buffers& buffers = block.buffers;
+void Pass::prepare_next(const Crew& crew, Index first, Index rows, Index done) const {
+  const Span share(rows, crew.team.thread, crew.team.size);
+  const Index next = first + (done < share.first + share.count ? done : rows + share.first);
+  const Index count =
+      least(layout.body ? least(share.count, kGatherRows) : layout.block, examples_.count - next);
+  if (count > 0) look_ahead(examples_, {examples_, next, count}, crew.workspace.lookahead);
+}
+
+bool Pass::forward_block(const Block& block, Index first, Index rows) const {
+  const Buffers &buffers = block.buffers, &shared = body_buffers(block.crew.team);
+  const Index start = block.position - first;
+  prefetch_targets(examples_.targets, block.numbers);
   if (layout.body) {
-    buffers.values[layout.body] = shared_.values[layout.body].from(start);
-    buffers.deltas[layout.body] = shared_.deltas[layout.body].from(start);
-  } else if (!gather_features(head.plan, examples_.features, block.numbers, buffers.values[0])) {
-    block.crew.team.stop(Status::bad_features);
-    return false;
+    buffers.values[layout.body] = shared.values[layout.body].from(start);
+    buffers.deltas[layout.body] = shared.deltas[layout.body].from(start);
+    // Other threads wrote much of the one, and read much of the other.
+    const Matrix &x = buffers.values[layout.body], &delta = buffers.deltas[layout.body];
+    const Index size = least(block.numbers.count * x.row, 256 * kLineLength);
+    prefetch(x.data, x.data + size);
+    if (delta) prefetch<true>(delta.data, delta.data + size);
+  } else {
+    if (!gather_rows(block.crew.team, head.plan, examples_, block.numbers, buffers, 0))
+      return false;
+    prepare_next(block.crew, first, rows, start + block.numbers.count);
   }
   head.forward(block.crew, buffers, block.numbers.count);
   return true;
@@ -77,7 +120,7 @@ bool Pass::score_block(const Block& block, const Objective& objective, Index bat
   const Targets targets = gather_targets(examples_.targets, block.numbers, labels,
                                          lanes_[block.crew.team.thread].targets);
   const Score result = score(objective, output, targets, delta, 1 / double(batch), rows,
-                             last.outputs, block.crew.scratch);
+                             last.outputs, block.crew.workspace.scratch);
   if (delta) apply_slope(last.activation, output, delta, delta, rows, last.outputs);
   Score& tally = tallies_[block.piece].score;
   tally = {tally.loss + result.loss, tally.correct + result.correct};

@@ -10,7 +10,7 @@ namespace fastnn::cpu::FASTNN_BUILD {
 
 // Gathers the features at `rows` positions from `first`, and stops the team if any is not finite.
 void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, Index first,
-                  Index rows, const Matrix& out);
+                  Index rows, const Buffers& out);
 
 // Some rows of a batch, just after their forward pass through the head.
 struct Block {
@@ -30,16 +30,19 @@ class Pass {
   Pass(Arena& arena, const Plan& plan, const Weights* weights, const Examples& examples,
        const Layout& layout, bool with_deltas);
 
-  FASTNN_INLINE Crew crew(Team& team) const { return {team, scratch_.of(team)}; }
-  FASTNN_INLINE const Buffers& body_buffers() const { return shared_; }
+  FASTNN_INLINE Real* scratch(const Team& team) const { return scratch_.of(team); }
+  FASTNN_INLINE const Buffers& body_buffers(const Team& team) const {
+    return lanes_[team.thread].body;
+  }
 
   // Runs the `rows` positions from `first` forward, and calls `use(block)` for each block. Returns
   // the number of pieces, which is less than the layout's only if the rows are fewer.
   template <class Use>
   Index forward(const Crew& crew, Index first, Index rows, const Use& use) const {
     if (layout.body) {
-      gather_batch(crew, body.plan, examples_, first, rows, shared_.values[0]);
-      body.forward(crew, shared_, rows);
+      gather_batch(crew, body.plan, examples_, first, rows, body_buffers(crew.team));
+      prepare_next(crew, first, rows, layout.batch);
+      body.forward(crew, body_buffers(crew.team), rows);
     }
     const Index pieces = least(layout.pieces, rows);
     crew.team.each(pieces, [&](Index piece) {
@@ -49,9 +52,9 @@ class Pass {
         const Span part(span.count, b, blocks);
         const Index start = span.first + part.first;
         const RowNumbers numbers(examples_, first + start, part.count);
-        const Block block{
-            crew.alone(), lanes_[crew.team.thread].buffers, piece, b == 0, first + start, numbers};
-        if (forward_block(block, start)) use(block);
+        const Block block{crew.alone(), lanes_[crew.team.thread].head, piece, b == 0, first + start,
+                          numbers};
+        if (forward_block(block, first, rows)) use(block);
       }
     });
     return pieces;
@@ -64,20 +67,24 @@ class Pass {
   Outcome outcome(Status status) const;
 
  private:
-  // One thread's memory for a block.
+  // One thread's buffers. Those of the body lead to memory that all share.
   struct Lane {
-    Buffers buffers;
+    Buffers body, head;
     Matrix targets;
   };
   struct alignas(128) Tally {
     Score score;
   };
 
-  bool forward_block(const Block& block, Index start) const;
+  bool forward_block(const Block& block, Index first, Index rows) const;
+
+  // Points the lookahead at the rows that this thread should gather after the first `done` of the
+  // batch of `rows` from `first`.
+  void prepare_next(const Crew& crew, Index first, Index rows, Index done) const;
 
   const Examples& examples_;
   const Scratch scratch_;
-  Buffers shared_;
+
   Lane* lanes_;
   Tally* tallies_;
 };

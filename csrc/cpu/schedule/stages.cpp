@@ -42,7 +42,7 @@ void Stages::forward(const Crew& crew, const Buffers& buffers, Index rows) const
     const Matrix &x = buffers.values[i], &y = buffers.values[i + 1];
     if (stage.kind != StageKind::dense) {
       crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
-        forward_rows(stage, x.from(start), y.from(start), count, crew.scratch);
+        forward_rows(stage, x.from(start), y.from(start), count, crew.workspace.scratch);
       });
       continue;
     }
@@ -55,7 +55,9 @@ void Stages::forward(const Crew& crew, const Buffers& buffers, Index rows) const
                    stage.outputs,
                    stage.inputs,
                    method,
-                   {.out = y, .activation = stage.activation, .bias = bias}});
+                   {.out = y, .activation = stage.activation, .bias = bias},
+                   i == 0 ? buffers.sparse_input.rows : nullptr,
+                   buffers.density});
   }
 }
 
@@ -86,20 +88,24 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
                      dots ? Method::dots : Method::tiles,
                      {.kind = Finish::slope, .out = below, .activation = before, .other = x}});
     }
-    const bool flip = kernel.is_transposed();
+    const bool flip = kernel.is_transposed(), sparse = i == 0 && buffers.sparse_input.rows;
     const Job job{(flip ? delta : x).transposed(),
                   flip ? x : delta,
                   flip ? stage.outputs : stage.inputs,
                   flip ? stage.inputs : stage.outputs,
                   rows,
                   Method::tiles,
-                  sink.epilogue(weights, stage.kernel)};
+                  sink.epilogue(weights, stage.kernel),
+                  sparse ? buffers.sparse_transposed.rows : nullptr,
+                  buffers.density};
+    const Transposition input{buffers.sparse_input.rows, buffers.sparse_transposed};
+    const Transposition* const transposition = sparse ? &input : nullptr;
     if (stage.bias == kAbsent) {
-      crew.multiply(job);
+      crew.multiply(job, nullptr, transposition);
     } else {
       const Job sums =
           column_sums_job(delta, rows, stage.outputs, sink.epilogue(weights, stage.bias));
-      crew.multiply(job, &sums);
+      crew.multiply(job, &sums, transposition);
     }
   }
 }

@@ -21,6 +21,10 @@ Weights* view_weights(Arena& arena, const Plan& plan);
 struct Buffers {
   Matrix* values;
   Matrix* deltas;  // the gradient at the input is computed only if deltas[0] is present
+  // Where present, the input's non-zero entries stand in for values[0].
+  SparseMatrix sparse_input;
+  SparseMatrix sparse_transposed;  // room for each thread's own transposition of that
+  double density;
 };
 
 // Where gradients go: into the optimizer, or stored in or added to `gradients`, which are stored

@@ -66,14 +66,15 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
                        const Objective& objective, const Training& training) {
   Arena arena;
   const Index batch = training.batch_size, steps = ceil_div(examples.count, batch);
-  const Layout layout = layout_training(plan, batch, examples.count);
+  const Layout layout = layout_training(plan, examples, batch);
   const WorkingSet working_set(arena, plan, training, layout, steps);
   const Pass pass(arena, plan, working_set.weights(), examples, layout, true);
   const bool fused = layout.is_one_block();
   const PartialGradients partials(arena, pass.head, fused ? 0 : layout.pieces);
 
   return pass.outcome(run_team({layout.threads, true, &context}, [&](Team& team) {
-    const Crew crew = pass.crew(team);
+    Workspace workspace(pass.scratch(team));
+    const Crew crew(team, workspace);
     working_set.load(crew);
     for (Index step = 0; step < steps && team.keep_going(); ++step) {
       const Index first = step * batch, rows = least(batch, examples.count - first);
@@ -85,7 +86,7 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
                            fused ? update : partials.sink(block));
       });
       if (!fused) partials.apply(team, pieces, update);
-      pass.body.backward(crew, pass.body_buffers(), rows, update);
+      pass.body.backward(crew, pass.body_buffers(team), rows, update);
       team.rows_done = first + rows;
     }
     working_set.store(crew);

@@ -42,7 +42,7 @@ WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training& training,
   };
   for (int i = 0; i < plan.stage_count; ++i) {
     const Stage& stage = plan.stages[i];
-    const bool narrow = is_narrow(stage.outputs, stage.inputs);
+    const bool narrow = is_narrow(stage.outputs, stage.inputs) && !(i == 0 && layout.skips_zeros);
     prepare(stage.kernel, i < layout.body ? Order::strips
                           : narrow        ? Order::transposed
                                           : Order::rows);

@@ -1,0 +1,71 @@
+#include "cpu/kernels/sparse.h"
+
+#include "cpu/kernels/tiles.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+template <int kVectors, class Last>
+void sparse_kernel(const SparseRow* a, Index rows, const Matrix& b, Last last, Real* c) {
+  const Index stride = b.row;
+  const Real* tops[kVectors];
+  unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+    tops[v] = kStrip < kSparseStrip ? b.at(0, v * kLanes) : b.data + v * kLanes;
+  });
+  for (Index r = 0; r < rows; ++r, c += kSparseStrip) {
+    Vec total[kVectors];
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { total[v] = 0; });
+    for (const Entry *entry = a[r].first, *const end = a[r].end; entry < end;) {
+      Vec sums[kVectors];
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
+      const Int block_last = entry->column | Int(kSumBlock - 1);
+      do {
+        __builtin_prefetch(entry + 256);  // the entries may come from another thread
+        const Vec factor = entry->value;
+        const Index at = entry->column * stride;
+        unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+          sums[v] =
+              fma(factor, v + 1 < kVectors ? load(tops[v] + at) : last.load(tops[v] + at), sums[v]);
+        });
+      } while (++entry < end && entry->column <= block_last);
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { total[v] = total[v] + sums[v]; });
+    }
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { store(c + v * kLanes, total[v]); });
+  }
+}
+
+}  // namespace
+
+void transpose(const SparseRow* from, Index rows, Index cols, const SparseMatrix& to) {
+  const auto each_entry = [&](const auto& use) FASTNN_LAMBDA {
+    for (Index r = 0; r < rows; ++r) {
+      for (const Entry *entry = from[r].first, *const end = from[r].end; entry < end; ++entry) {
+        use(Int(r), *entry);
+      }
+    }
+  };
+  // A counting sort. Each row's end first measures its length, and then serves as its cursor.
+  SparseRow* const out = to.rows;
+  for (Index j = 0; j < cols; ++j) out[j].end = to.entries;
+  each_entry([&](Int, Entry entry) FASTNN_LAMBDA { ++out[entry.column].end; });
+  Entry* next = to.entries;
+  for (Index j = 0; j < cols; ++j) {
+    const Index length = out[j].end - to.entries;
+    out[j] = {next, next};
+    next += length;
+  }
+  each_entry([&](Int row, Entry entry)
+                 FASTNN_LAMBDA { *out[entry.column].end++ = {row, entry.value}; });
+}
+
+void multiply_sparse(const SparseRow* a, Index rows, const Matrix& b, Index cols, Real* c) {
+  const int vectors = int(ceil_div(cols, kLanes)), tail = int(cols % kLanes);
+  unrolled<kSparseVectors>([&](auto v) FASTNN_LAMBDA {
+    constexpr int kVectors = decltype(v)::value + 1;
+    if (vectors != kVectors) return;
+    tail && !b.padded ? sparse_kernel<kVectors>(a, rows, b, Part{tail}, c)
+                      : sparse_kernel<kVectors>(a, rows, b, Whole{}, c);
+  });
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

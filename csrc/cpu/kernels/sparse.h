@@ -1,0 +1,30 @@
+// Rows that hold only their non-zero entries, and their product with a dense matrix.
+#pragma once
+
+#include "cpu/kernels/matrix.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+struct SparseRow {
+  Entry *first, *end;
+};
+
+struct SparseMatrix {
+  SparseRow* rows = nullptr;
+  Entry* entries = nullptr;  // the memory that the rows point into
+};
+
+// `to` has room for all the entries. Each of its rows comes out in order of column.
+void transpose(const SparseRow* from, Index rows, Index cols, const SparseMatrix& to);
+
+// Four sums in flight match the rate at which L1 delivers B, and L2 delivers it no faster.
+constexpr int kSparseVectors = 4;
+constexpr int kSparseStrip = kSparseVectors * kLanes;
+
+// c = a @ b, for up to kSparseStrip columns of `b`. Each row of `c` is kSparseStrip long.
+//
+// Entries in order of column are added just as a dense product adds them, so that skipping zeros
+// changes no result.
+void multiply_sparse(const SparseRow* a, Index rows, const Matrix& b, Index cols, Real* c);
+
+}  // namespace fastnn::cpu::FASTNN_BUILD
