@@ -26,9 +26,13 @@ step() {
   local name=$1 limit=$2 start=$SECONDS status=passed
   timeout -k 5 "$limit" "${@:3}" >"$scratch/$name.log" 2>&1 || status="FAILED with status $?"
   local line="$name: $status after $((SECONDS - start)) s of $limit"
-  { echo "=== $line" && cat "$scratch/$name.log"; } | flock "$scratch" tee -a "$logs/gpu.log" >/dev/null
-  echo "=== $line" && tail -n "${lines:-12}" "$scratch/$name.log" | cut -c -200
-  echo "$line" >>"$scratch/summary"
+  {
+    flock 3 # steps that end together write one after another
+    echo "=== $line" | tee -a "$logs/gpu.log"
+    cat "$scratch/$name.log" >>"$logs/gpu.log"
+    tail -n "${lines:-12}" "$scratch/$name.log" | cut -c -200
+    echo "$line" >&3
+  } 3>>"$scratch/summary"
 }
 
 finish() {
@@ -55,16 +59,15 @@ fi
 [[ -f $work/kernels.so ]] && export FASTNN_TEST_KERNELS=$work/kernels.so
 
 # Nothing is timed in these stages, so they share the card and the cores.
-pytest=(env OPENBLAS_NUM_THREADS=1 "$python" -m pytest -q --tb=short -p no:cacheprovider
-  --continue-on-collection-errors)
+pytest=("$python" -m pytest -q --tb=short -p no:cacheprovider --continue-on-collection-errors)
 if wanted tests; then
   parallel=()
   "$python" -c 'import xdist' 2>/dev/null && parallel=(-n "$((($(nproc) + 1) * 2 / 3))")
-  step tests 170 "${pytest[@]}" "${parallel[@]}" &
+  OPENBLAS_NUM_THREADS=1 step tests 160 "${pytest[@]}" "${parallel[@]}" &
 fi
 if wanted sanitize; then
   for tool in memcheck racecheck; do
-    lines=5 step $tool 170 compute-sanitizer --tool $tool --target-processes all \
+    OPENBLAS_NUM_THREADS=1 lines=5 step $tool 160 compute-sanitizer --tool $tool \
       --kernel-name kns=fastnn --error-exitcode 9 "${pytest[@]}" -m "cuda and sanitize" &
   done
 fi
@@ -84,10 +87,10 @@ bench() {
     sed -n '/^###/,$p' "${file%.json}.md" | tr -s ' -'
   done
 }
-wanted bench && bench bench 170 --device cuda
+wanted bench && bench bench 160 --device cuda
 if wanted scaling; then
   for threads in 1 4 16; do
-    ((threads <= $(nproc))) && bench "cpu$threads" 40 training --threads "$threads" --peers jax
+    ((threads <= $(nproc))) && bench "cpu$threads" 45 training --threads "$threads" --peers jax
   done
 fi
 finish

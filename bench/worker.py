@@ -53,12 +53,14 @@ def serve(descriptor, name, device):
         while True:
             method, row = connection.recv()
             connection.send((getattr(server, method)(row), None))
-    except EOFError:
-        os.killpg(0, signal.SIGKILL)  # the benchmark is gone; this process leads its own group
+    except (EOFError, ConnectionError):
+        pass  # the benchmark is gone
     except Exception as error:
         if not isinstance(error, CheckError):
             traceback.print_exc()
         connection.send((None, f"{type(error).__name__}: {error}".splitlines()[0]))
+    finally:
+        os.killpg(os.getpid(), signal.SIGKILL)  # with the processes that it started
 
 
 class Worker:

@@ -69,7 +69,7 @@ def _epoch(row, state, x, y, order):
         return (count, list(map(jnp.subtract, weights, changes)), moments), None
 
     whole = len(order) - len(order) % workload.batch
-    state, _ = jax.lax.scan(step, state, order[:whole].reshape(-1, workload.batch))
+    state, _ = jax.lax.scan(step, state, order[:whole].reshape(-1, workload.batch), unroll=4)
     return step(state, order[whole:])[0] if whole < len(order) else state
 
 
