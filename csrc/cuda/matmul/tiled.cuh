@@ -6,6 +6,7 @@
 #include "cuda/matmul/cores.cuh"
 #include "cuda/matmul/epilogue.cuh"
 #include "cuda/matmul/panel.cuh"
+#include "cuda/matmul/tile_order.cuh"
 
 namespace fastnn::cuda {
 
@@ -37,12 +38,10 @@ class TiledBlock {
 
   FASTNN_DEVICE TiledBlock(const Problem<T>& problem, const Division& division)
       : problem_(problem), division_(division), part_(blockIdx.x % division.parts) {
-    // Bands of a few rows of tiles, taken column by column, keep the operands in use within L2.
-    constexpr unsigned kBand = 8;
-    const unsigned tile = blockIdx.x / division.parts, per_band = kBand * division.tiles_across;
-    const unsigned top = tile / per_band * kBand, height = min(kBand, division.tiles_down - top);
-    row_ = Index(top + tile % per_band % height) * kRows;
-    col_ = Index(tile % per_band / height) * kCols;
+    const Corner tile =
+        place_tile(blockIdx.x / division.parts, division.tiles_down, division.tiles_across);
+    row_ = Index(tile.row) * kRows;
+    col_ = Index(tile.col) * kCols;
     sums_columns_ = problem.column_sums.out && row_ == 0;
   }
 

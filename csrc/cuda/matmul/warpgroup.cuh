@@ -9,6 +9,7 @@
 
 #include "cuda/kernel.cuh"
 #include "cuda/matmul/epilogue.cuh"
+#include "cuda/matmul/tile_order.cuh"
 #include "cuda/matmul/warpgroup_sums.cuh"
 
 namespace fastnn::cuda {
@@ -65,10 +66,6 @@ class WarpgroupBlock {
   }
 
  private:
-  struct Corner {
-    int row, col;
-  };
-
   static FASTNN_DEVICE Memory& aligned_memory() {
     unsigned char* start = dynamic_shared<unsigned char>();
     return *reinterpret_cast<Memory*>(start + -ptx::shared_address(start) % 1024);
@@ -80,13 +77,10 @@ class WarpgroupBlock {
     return int(ceil_div(job_.problem.depth, Stages::kDepth));
   }
 
-  // Bands of tiles, taken column by column, keep the operands in use within L2.
-  FASTNN_DEVICE Corner first_lines(unsigned tile) const {
-    constexpr unsigned kBand = 8;
-    const unsigned per_band = kBand * job_.tiles_across, top = tile / per_band * kBand;
-    const unsigned height = min(kBand, job_.pairs_down - top);
-    return {int((top + tile % per_band % height) * kPair + blockIdx.x % kPair) * kWarpgroupRows,
-            int(tile % per_band / height) * Stages::kCols};
+  // Of wgmma's two operands.
+  FASTNN_DEVICE Corner first_lines(int tile) const {
+    const Corner pair = place_tile(tile, job_.pairs_down, job_.tiles_across);
+    return {int(pair.row * kPair + blockIdx.x % kPair) * kWarpgroupRows, pair.col * Stages::kCols};
   }
 
   // Where the tile lies in the result.
