@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fastnn as nn
+import networks
 import reference
 from fastnn import _cpu, _gpu
 from reference import assert_close, assert_identical
@@ -15,8 +16,12 @@ GROUP = 32 * BATCH
 ROWS = 8 * GROUP + 2 * BATCH + 1  # one direct group, seven replays, and a short group and batch
 
 
+@pytest.fixture(autouse=True)
+def general_schedule(monkeypatch):
+    monkeypatch.setenv("FASTNN_CUDA_SCHEDULE", "graph")
+
+
 def make_model(device, dtype="float64"):
-    """A stage that is not dense keeps a network on the general schedule."""
     layers = [nn.Input((5,)), nn.Dense(6, "tanh"), nn.Rescaling(0.5, 0.1), nn.Dense(3)]
     model = nn.Sequential(layers, seed=0, device=device, dtype=dtype)
     model.compile(nn.Adam(0.01), "cross_entropy", metrics=["accuracy"])
@@ -69,6 +74,38 @@ def test_a_failed_step_changes_nothing_and_is_the_last(cuda, data, step, status)
     expected.epoch(x, y, BATCH, np.arange(step * BATCH))
     assert native_epoch(model, cuda, x, y)[0] == status
     assert_weights(model, expected)
+
+
+@pytest.mark.parametrize("kind", ["numbers", "soft", "real"])
+@pytest.mark.parametrize(
+    ("inputs", "outputs"),
+    [pytest.param(300, 10, marks=pytest.mark.sanitize), (1, 2), (33, 16), (33, 17), (515, 8)],
+)
+def test_a_narrow_last_layer_fused_with_its_loss(cuda, rng, dtype, inputs, outputs, kind):
+    layers = [nn.Input(4), nn.Dense(inputs, "tanh"), nn.Dense(outputs, "tanh")]
+    model = nn.Sequential(layers, device=cuda, dtype=dtype.name, seed=0)
+    model.compile(nn.SGD(0.03), "mse" if kind == "real" else "cross_entropy", ["accuracy"])
+    x, y = networks.features(rng, (12, 4), "float32"), networks.targets(rng, 12, outputs, kind)
+    networks.check_fit(cuda, model, x, y, batch_size=7, epochs=1, rng=rng)
+
+
+@pytest.mark.parametrize("precision", [None, "tf32"])
+@pytest.mark.parametrize("outputs", [10, 20])
+def test_overlapping_steps_equal_steps_taken_one_by_one(cuda, rng, precision, outputs):
+    width, batch, steps = cuda.size((512, 128, 200), (12, 4, 4))
+    x, y = map(cuda.put, networks.table(batch * steps, width, outputs))
+
+    def build():
+        layers = [nn.Dense(width, "relu"), nn.Dense(width, "relu"), nn.Dense(outputs)]
+        model = nn.Sequential(layers, seed=0, device=cuda, precision=precision)
+        model.compile(nn.SGD(0.01, momentum=0.9), "cross_entropy")
+        return model
+
+    together, apart = build(), build()
+    together.fit(x, y, batch_size=batch, shuffle=False, verbose=0)
+    for first in range(0, len(x), batch):
+        apart.train_on_batch(x[first : first + batch], y[first : first + batch])
+    assert_identical(together.get_weights(), apart.get_weights())
 
 
 def test_progress_can_stop_an_epoch(cuda, rng):
