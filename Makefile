@@ -20,7 +20,7 @@ cuda = -C cmake.define.FASTNN_CUDA=$(if $(1),ON -C 'cmake.define.CMAKE_CUDA_ARCH
 TEST_BUILD := .venv-test/built-cuda-$(or $(subst ;,-,$(CUDA)),off)
 PYTEST := .venv-test/bin/python -m pytest
 
-.PHONY: run test lint format clean
+.PHONY: run test bench lint format clean
 .NOTPARALLEL:
 .PRECIOUS: .venv-%/ready
 
@@ -30,6 +30,9 @@ run: .venv-run/built
 test: $(TEST_BUILD)
 	$(if $(CUDA),$(PYTEST) -q tests/full/check_cuda_build.py)
 	$(PYTEST) $(ARGS)
+
+bench: .venv-bench/built
+	.venv-bench/bin/python -m bench $(ARGS)
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check
@@ -46,6 +49,7 @@ clean:
 
 # An environment that holds dependency groups of pyproject.toml.
 DEPENDENCIES = build
+.venv-bench/ready: DEPENDENCIES = build bench
 .venv-lint/ready: DEPENDENCIES = lint
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -53,8 +57,8 @@ DEPENDENCIES = build
 	$(@D)/bin/pip install --quiet $(addprefix --group=,$(DEPENDENCIES))
 	@touch $@
 
-.venv-run/built: .venv-run/ready $(SOURCES)
-	$(call install,$(@D),run) $(call cuda,) '.[all]'
+.venv-run/built .venv-bench/built: .venv-%/built: .venv-%/ready $(SOURCES)
+	$(call install,$(@D),$*) $(call cuda,) '.[all]'
 	@touch $@
 
 $(TEST_BUILD): .venv-test/ready $(SOURCES)

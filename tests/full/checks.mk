@@ -66,14 +66,16 @@ check-cuda: $(TEST_BUILD)
 	$(BIN)/pip install --quiet --group disassembler
 	$(call variant,cuda,-DFASTNN_CUDA=AUTO -DFASTNN_CPU=OFF)
 	cp $(BIN)/../lib/*/site-packages/fastnn/_cpu*.so build/cuda/site/fastnn
-	$(call site,cuda) $(PYTEST) -q tests/full/check_cuda_build.py tests/full/check_machine_code.py
+	$(call site,cuda) $(PYTEST) -q tests/full/check_cuda_build.py
+	PATH="$(BIN):$$PATH" python tests/cuda_kernels/check_sass.py build/cuda/site/fastnn/_cuda*.so
 
 # $(call foreign,NAME,MACHINE,WHEELS) builds for build/NAME-python, adding wheels that the tests need.
 define foreign
 $(call variant,$(1),-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=$(2) \
 	-DCMAKE_CXX_COMPILER=$(2)-linux-gnu-g++ -DPython_EXECUTABLE=$(CURDIR)/build/$(1)-python/python \
 	-DCMAKE_CXX_FLAGS='-idirafter $(CURDIR)/build/$(1)-python/root/usr/include' \
-	-DPYBIND11_USE_CROSSCOMPILING=OFF -DCMAKE_CROSSCOMPILING_EMULATOR=env)
+	-DPython_INCLUDE_DIR=$$(echo $(CURDIR)/build/$(1)-python/root/usr/include/python3.*) \
+	-DCMAKE_CROSSCOMPILING_EMULATOR=env)
 $(BIN)/pip install --quiet --target build/$(1)/site --only-binary :all: \
 	--platform manylinux_2_28_$(2) --platform manylinux2014_$(2) \
 	--python-version "$$(build/$(1)-python/python -V | cut -d' ' -f2)" hypothesis pytest tqdm $(3)
@@ -100,6 +102,8 @@ check-neon: .venv-test/ready build/neon-python/python
 	$(call foreign,neon,aarch64,numpy)
 	$(call site,neon) build/neon-python/python -m fastnn info | grep '(supported: neon)'
 	$(call site,neon) build/neon-python/python -m pytest $(EMULATED_TESTS)
+	$(call site,neon) build/neon-python/python -m pytest -q -m 'not cuda' \
+		tests/test_ops_accuracy.py tests/test_process.py::test_every_worker_flushes_subnormals_in_training
 
 check-packages: .venv-test/ready
 	$(BIN)/pip install --quiet build
