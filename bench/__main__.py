@@ -63,7 +63,10 @@ def plan(suite, options):
         peers = [peer for peer in peers if "@" not in peer]
     contenders = ["fastnn"]
     for peer in peers:
-        if not importlib.util.find_spec(ADAPTERS[peer.partition("@")[0]][0]):
+        adapter = ADAPTERS[peer.partition("@")[0]]
+        if adapter.suites and suite not in adapter.suites.split():
+            print(f"{peer} has no part in {suite}, and is left out", file=sys.stderr)
+        elif not importlib.util.find_spec(adapter.package):
             print(f"{peer} is not installed, and is left out", file=sys.stderr)
         elif peer not in contenders:
             contenders.append(peer)

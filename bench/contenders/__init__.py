@@ -16,17 +16,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Name: the package, which is also the name of the adapter's module, and the adapter's class.
+
+class Adapter(NamedTuple):
+    package: str  # also the name of the adapter's module
+    class_name: str
+    suites: str = ""  # those that it can enter, if not all
+
+
+_EPOCHS = "training random threads startup shared import"
 ADAPTERS = {
-    "fastnn": ("fastnn", "Fastnn"),
-    "jax": ("jax", "Jax"),
-    "jax-vmap": ("jax", "JaxVmap"),
-    "keras": ("keras", "Keras"),
-    "numpy": ("numpy", "Numpy"),
-    "onnxruntime": ("onnxruntime", "OnnxRuntime"),
-    "sklearn": ("sklearn", "Sklearn"),
-    "torch": ("torch", "Torch"),
-    "torch-graph": ("torch", "TorchGraph"),
+    "fastnn": Adapter("fastnn", "Fastnn"),
+    "jax": Adapter("jax", "Jax", f"{_EPOCHS} kernels many"),
+    "jax-vmap": Adapter("jax", "JaxVmap", "many"),
+    "keras": Adapter("keras", "Keras", _EPOCHS),
+    "numpy": Adapter("numpy", "Numpy", "kernels import"),
+    "onnxruntime": Adapter("onnxruntime", "OnnxRuntime", "predict import"),
+    "sklearn": Adapter("sklearn", "Sklearn", "training threads startup shared import sparse"),
+    "torch": Adapter("torch", "Torch", f"{_EPOCHS} kernels predict steps subnormals"),
+    "torch-graph": Adapter("torch", "TorchGraph", "training"),
 }
 
 
@@ -37,7 +44,7 @@ class Trainer(NamedTuple):
 
 class Contender:
     def __init__(self, name, device):
-        self.name, self.package = name, ADAPTERS[name][0]
+        self.name, self.package = name, ADAPTERS[name].package
         self.device, self.on_gpu = device, device != "cpu"
         self.threads = len(os.sched_getaffinity(0))
 
@@ -62,5 +69,5 @@ class Contender:
 
 
 def load(name, device):
-    package, adapter = ADAPTERS[name]
+    package, adapter, _ = ADAPTERS[name]
     return getattr(importlib.import_module(f"{__name__}.{package}"), adapter)(name, device)
