@@ -9,4 +9,7 @@ namespace fastnn::bindings {
 void bind_ops(pybind11::module_& module);
 void bind_network(pybind11::module_& module);
 
+// For NumPy arrays, so for the CPU alone.
+void bind_shortcuts(pybind11::module_& module);
+
 }  // namespace fastnn::bindings

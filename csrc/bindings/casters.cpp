@@ -7,20 +7,13 @@
 namespace fastnn::bindings {
 namespace {
 
-DType to_dtype(const py::dtype& dtype) {
-  const char kind = dtype.kind();
-  const py::ssize_t size = dtype.itemsize();
-  if (kind == 'f' && size == 4) return DType::float32;
-  if (kind == 'f' && size == 8) return DType::float64;
-  if (kind == 'u' && size == 1) return DType::uint8;
-  if (kind == 'i' && size == 8) return DType::int64;
-  throw py::type_error("the kernels take no arrays of dtype " + std::string(py::str(dtype)));
-}
-
 // `strides` is in bytes, or null for a contiguous array.
 Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
                 const py::ssize_t* shape, const py::ssize_t* strides) {
-  Tensor t{const_cast<void*>(data), to_dtype(dtype), 1, rank ? shape[rank - 1] : 1, 0, 1};
+  const std::optional<DType> type = find_dtype(dtype);
+  if (!type)
+    throw py::type_error("the kernels take no arrays of dtype " + std::string(py::str(dtype)));
+  Tensor t{const_cast<void*>(data), *type, 1, rank ? shape[rank - 1] : 1, 0, 1};
   for (py::ssize_t axis = 0; axis + 1 < rank; ++axis) t.rows *= shape[axis];
   t.row_stride = t.cols;
   // The stride of an axis of length 1 is arbitrary, so it keeps its contiguous value.
@@ -32,6 +25,16 @@ Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
 }
 
 }  // namespace
+
+std::optional<DType> find_dtype(const py::dtype& dtype) {
+  const char kind = dtype.kind();
+  const py::ssize_t size = dtype.itemsize();
+  if (kind == 'f' && size == 4) return DType::float32;
+  if (kind == 'f' && size == 8) return DType::float64;
+  if (kind == 'u' && size == 1) return DType::uint8;
+  if (kind == 'i' && size == 8) return DType::int64;
+  return {};
+}
 
 Tensor to_tensor(py::handle array) {
   if (array.is_none()) return {};

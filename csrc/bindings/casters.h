@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <optional>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -14,6 +15,8 @@
 namespace fastnn::bindings {
 
 namespace py = pybind11;
+
+std::optional<DType> find_dtype(const py::dtype& dtype);
 
 // Reads None, a NumPy array, or an array with `__cuda_array_interface__`. An array of more than
 // two dimensions must be contiguous, and its leading dimensions become rows.

@@ -9,6 +9,7 @@ PYBIND11_MODULE(_cpu, module) {
   using namespace fastnn;
   bindings::bind_ops(module);
   bindings::bind_network(module);
+  bindings::bind_shortcuts(module);
 
   module.def("supported_isas", cpu::supported_isas);
   module.def("get_isa", cpu::current_isa);

@@ -2,7 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <new>
@@ -13,27 +12,43 @@ namespace {
 constexpr std::size_t kAlignment = 128;
 constexpr std::size_t kHugePage = 2 << 20;
 
-// Small requests share a block, except under AddressSanitizer, which guards only whole blocks.
-#ifdef __SANITIZE_ADDRESS__
-constexpr std::size_t kSharedBlock = 0;
+#ifdef __SANITIZE_ADDRESS__  // which guards only whole allocations
+constexpr std::size_t kKeptBytes = 0;
 #else
-constexpr std::size_t kSharedBlock = 64 << 10;
+constexpr std::size_t kKeptBytes = 32 << 20;
 #endif
 
-char* align(void* pointer, std::size_t alignment) {
-  return static_cast<char*>(pointer) +
-         (-reinterpret_cast<std::uintptr_t>(pointer) & (alignment - 1));
+void* allocate(std::size_t bytes) {
+  void* memory;
+  const std::size_t alignment = bytes >= 2 * kHugePage ? kHugePage : kAlignment;
+  if (posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE  // fewer page faults and TLB misses, where the system allows it
+  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
 }
 
 }  // namespace
+
+struct Arena::Kept {
+  void* memory = nullptr;
+  std::size_t used = 0;
+  ~Kept() { std::free(memory); }
+
+  static Kept& of_this_thread() {
+    thread_local Kept kept;
+    return kept;
+  }
+};
 
 struct Arena::Block {
   Block* previous;
 };
 
-Arena::Arena() : last_(nullptr), next_(nullptr), end_(nullptr) {}
+Arena::Arena() : kept_(Kept::of_this_thread()), kept_start_(kept_.used), last_(nullptr) {}
 
 Arena::~Arena() {
+  kept_.used = kept_start_;
   while (Block* block = last_) {
     last_ = block->previous;
     std::free(block);
@@ -42,22 +57,14 @@ Arena::~Arena() {
 
 void* Arena::take_bytes(std::size_t bytes) {
   if (bytes > PTRDIFF_MAX / 2) throw std::bad_alloc();
-  bytes = (bytes + kAlignment - 1) / kAlignment * kAlignment;
-  if (bytes > std::size_t(end_ - next_)) {
-    const std::size_t size = std::max(bytes, kSharedBlock);
-    void* memory = std::malloc(sizeof(Block) + kAlignment + size);
-    if (!memory) throw std::bad_alloc();
-    last_ = new (memory) Block{last_};
-    next_ = align(last_ + 1, kAlignment);
-    end_ = next_ + size;
-#ifdef MADV_HUGEPAGE
-    if (size >= 2 * kHugePage) {  // far fewer page faults, where the system allows it
-      char* start = align(next_, kHugePage);
-      madvise(start, (end_ - start) / kHugePage * kHugePage, MADV_HUGEPAGE);
-    }
-#endif
+  const std::size_t rounded = (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  if (rounded < kKeptBytes - kept_.used) {
+    if (!kept_.memory) kept_.memory = allocate(kKeptBytes);
+    kept_.used += rounded;
+    return static_cast<char*>(kept_.memory) + (kept_.used - rounded);
   }
-  return (next_ += bytes) - bytes;
+  last_ = new (allocate(kAlignment + bytes)) Block{last_};
+  return reinterpret_cast<char*>(last_) + kAlignment;
 }
 
 }  // namespace fastnn::cpu

@@ -1,4 +1,7 @@
 // Working memory that lasts for one call.
+//
+// Fresh pages cost more than a small call's arithmetic, so each calling thread keeps up to 32 MiB
+// for its next call. What does not fit there is freed with the arena.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +10,7 @@
 
 namespace fastnn::cpu {
 
+// Arenas on one thread must nest, and only the innermost may be taken from.
 class Arena {
  public:
   Arena();
@@ -22,9 +26,11 @@ class Arena {
   }
 
  private:
+  struct Kept;
   struct Block;
+  Kept& kept_;
+  const std::size_t kept_start_;
   Block* last_;
-  char *next_, *end_;
 };
 
 }  // namespace fastnn::cpu

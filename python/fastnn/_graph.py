@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from fastnn import _cpu
 from fastnn._arrays import DType
-from fastnn._device import Device
+from fastnn._device import CPU, Device
 from fastnn.layers import Layer, Operation, Shape
 
 _PROBABILITIES = (("add_softmax",), ("add_activation", "sigmoid"))
@@ -25,6 +25,8 @@ class Graph:
             self.shapes.append(layer._output_shape(self.shapes[-1]))
         self.input_shape, self.output_shape = shape, self.shapes[-1]
         self.inputs, self.outputs = math.prod(shape), math.prod(self.output_shape)
+
+        self.is_flat_on_cpu = len(shape) == 1 and device is CPU
 
         def network(operations: Sequence[Operation]) -> _cpu.Network:
             built: _cpu.Network = device.native.Network(self.inputs, dtype.name, precision)

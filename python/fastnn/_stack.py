@@ -171,6 +171,14 @@ class Stack:
 
         `batch_size` and `verbose` are accepted as in Keras, and change nothing.
         """
+        graph = self._graph
+        if graph is not None and graph.is_flat_on_cpu:
+            result = _cpu.try_predict(graph.whole, self.parameters, x)
+            if result is not None:
+                return result
+        return self._predict_any(x)
+
+    def _predict_any(self, x: Array) -> Array:
         examples, graph = self._read(x)
         device, home = self._device, examples.home
         result = home.empty((len(examples), graph.outputs), self._dtype)

@@ -89,7 +89,28 @@ void multiply_block(const Job& job, Workspace& workspace) {
   }
 }
 
+// With one row there is nothing to reuse, so all that matters is to read B in long runs.
+void multiply_one_row(const Job& job, Real* scratch) {
+  constexpr Index kRun = 8192 / sizeof(Real);
+  for (Index j = 0; j < job.cols; j += kRun) {
+    const Index cols = least(kRun, job.cols - j);
+    Real* sums = nullptr;
+    for (Index k = 0; k < job.depth; k += kSumBlock) {
+      const Real* const earlier = sums;
+      sums = sums == scratch ? scratch + kRun : scratch;
+      multiply_row({least(kSumBlock, job.depth - k), job.a.at(0, k), 0, job.a.col, job.b.at(k, j),
+                    job.b.row, earlier, 0, sums, 0},
+                   cols);
+    }
+    finish(job.epilogue, 0, j, sums, 0, 1, cols);
+  }
+}
+
 void multiply_by_tiles(const Job& job, Workspace& workspace) {
+  if (job.rows == 1 && job.cols > kStrip && job.b.col == 1 && !job.b.jump &&
+      !job.epilogue.out.jump) {
+    return multiply_one_row(job, workspace.scratch);
+  }
   if (job.rows <= kBlockRows && job.cols <= kBlockCols) return multiply_block(job, workspace);
   const Index height = even_block(job.rows, kBlockRows, kTileRows);
   const Index width = even_block(job.cols, kBlockCols, kStrip);

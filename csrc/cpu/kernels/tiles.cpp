@@ -97,6 +97,28 @@ void multiply_tile(const Tile& tile, int rows, int vectors) {
                    std::make_integer_sequence<int, kTileRows * kTileVectors>{});
 }
 
+void multiply_row(const Tile& t, Index cols) {
+  Real* const c = t.c;
+  const Index b_row = t.b_row;
+  const auto add_rows = [&]<int kCount>(Index k,
+                                        std::integral_constant<int, kCount>) FASTNN_LAMBDA {
+    Vec factors[kCount];
+    unrolled<kCount>([&](auto r) FASTNN_LAMBDA { factors[r] = t.a[(k + r) * t.a_col]; });
+    const Real* const b = t.b + k * b_row;
+    each_vector(cols, [&](Index j, auto lanes) FASTNN_LAMBDA {
+      Vec sum = k ? load(c + j) : Vec(0);
+      unrolled<kCount>(
+          [&](auto r) FASTNN_LAMBDA { sum = fma(factors[r], lanes.load(b + r * b_row + j), sum); });
+      store(c + j, sum);
+    });
+  };
+  Index k = 0;
+  for (; k + 8 <= t.depth; k += 8) add_rows(k, std::integral_constant<int, 8>{});
+  for (; k < t.depth; ++k) add_rows(k, std::integral_constant<int, 1>{});
+  if (!t.earlier) return;
+  for (Index j = 0; j < cols; j += kLanes) store(c + j, load(c + j) + load(t.earlier + j));
+}
+
 void multiply_dots(const Tile& tile, Index rows, Index cols) {
   Index i = 0;
   for (; i + kDotRows <= rows; i += kDotRows) dot_rows<kDotRows>(tile, i, cols);

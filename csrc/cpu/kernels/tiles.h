@@ -23,6 +23,10 @@ struct Tile {
 };
 void multiply_tile(const Tile& tile, int rows, int vectors);
 
+// The same for one row and any columns. It reads B in order, and gives what tiles would. `c` is
+// padded, and is not `earlier`.
+void multiply_row(const Tile& tile, Index cols);
+
 // The same for any rows and columns, where `b` is stored transposed: each entry is a dot product
 // of two runs of stride 1, so no lanes are wasted however few the columns. `a_col` is unused, and
 // `b_row` is the distance between columns.

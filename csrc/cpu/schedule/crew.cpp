@@ -38,12 +38,16 @@ void Crew::multiply(const Job& job, const Job* rider, const Transposition* trans
   const Index pieces = pieces_for(job.cycles());
   if (pieces == 1) return team.each(1, whole);
 
-  // Columns are cut first, so that a thread meets the same weights in every product. Tall jobs
-  // are also cut by rows, which costs nothing while each piece keeps a few hundred.
+  // Weights in strips are cut by columns first, so that a thread meets the same ones in every
+  // product. Otherwise pieces are kept near square, which shares the least memory between them.
   const Index strip = job.sparse_a ? kSparseStrip : kStrip, strips = ceil_div(job.cols, strip);
+  const bool by_strips = job.b.jump || job.epilogue.out.jump;
   Index across = least(pieces, strips);
-  while (across % 2 == 0 && across > team.size && job.rows * across / pieces >= 1024) across /= 2;
-  while (pieces % across && strips < 4 * team.size) --across;
+  const auto is_too_thin = [&] {
+    const Index height = job.rows * across / pieces;
+    return by_strips ? across > team.size && height >= 1024 : height >= 4 * job.cols / across;
+  };
+  while (across > 1 && (is_too_thin() || (pieces % across && strips < 4 * team.size))) --across;
   const Index down = least(ceil_div(pieces, across), ceil_div(job.rows, kTileRows));
   team.each(across * down, [&](Index piece) {
     prepare();

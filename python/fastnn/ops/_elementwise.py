@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from fastnn import _cpu
 from fastnn._arrays import clean
 from fastnn._device import Array
 from fastnn.ops._operands import operands, produce, require_shape
@@ -36,12 +37,18 @@ class _Backward(Protocol):
 
 
 def _define(name: str, formula: str) -> tuple[_Forward, _Backward]:
+    elementwise = None if name == "softmax" else name
+
     def forward(x: Array, *, out: Array | None = None) -> Array:
+        if out is None and (result := _cpu.try_activate(elementwise, x, None)) is not None:
+            return result
         return activate(name, x, None, out)
 
     def backward(x: Array, grad: Array, *, out: Array | None = None) -> Array:
         if grad is None:
             raise TypeError("grad must be an array, not None")
+        if out is None and (result := _cpu.try_activate(elementwise, x, grad)) is not None:
+            return result
         return activate(name, x, grad, out)
 
     forward.__name__ = forward.__qualname__ = name
@@ -69,6 +76,8 @@ def require_bias(bias: Array, shape: tuple[int, ...]) -> None:
 
 def bias_add(x: Array, bias: Array | float, *, out: Array | None = None) -> Array:
     """`x + bias`, where `bias` is a number or a vector as long as the last axis of `x`."""
+    if out is None and (result := _cpu.try_bias_add(x, bias)) is not None:
+        return result
     if bias is None:
         raise TypeError("bias must be an array or a number, not None")
     device, dtype, (x, bias) = operands(x=x, bias=bias)
@@ -84,6 +93,8 @@ def bias_add(x: Array, bias: Array | float, *, out: Array | None = None) -> Arra
 
 def bias_add_backward(grad: Array, *, out: Array | None = None) -> Array:
     """The gradient at a vector bias: `grad` summed over every axis but the last."""
+    if out is None and (result := _cpu.try_column_sums(grad)) is not None:
+        return result
     device, dtype, (grad,) = operands(grad=grad)
     with device:
         grad = clean(grad, dtype)

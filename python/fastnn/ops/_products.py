@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastnn import _cpu
 from fastnn._activations import activation_name
 from fastnn._arrays import clean, native_precision
 from fastnn._device import Array
@@ -32,6 +33,15 @@ def _rows(array: Array) -> Array:
 
 
 def _multiply(
+    a: Array, b: Array, bias: Array | None, name: str, precision: str | None, out: Array | None
+) -> Array:
+    is_plain = out is None and precision is None and name != "softmax"
+    if is_plain and (product := _cpu.try_dense(a, b, bias, name)) is not None:
+        return product
+    return _multiply_any(a, b, bias, name, precision, out)
+
+
+def _multiply_any(
     a: Array, b: Array, bias: Array | None, name: str, precision: str | None, out: Array | None
 ) -> Array:
     device, dtype, (a, b, bias) = operands(a=a, b=b, bias=bias)

@@ -1,0 +1,128 @@
+// Whole calls for the plainest NumPy arguments, where Python's checks would take longer than the
+// kernel. Each returns None for anything else, and Python's general path then runs or explains.
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "bindings/bindings.h"
+#include "bindings/call.h"
+#include "engine/network.h"
+
+namespace fastnn::bindings {
+namespace {
+
+// An argument. It is plain if it is an aligned ndarray of native float32, float64, uint8 or int64,
+// and no subclass, which either is contiguous or is a matrix.
+struct Argument {
+  py::handle object;
+  Tensor tensor{};
+  int rank = 0;
+  bool plain = false;
+
+  explicit Argument(py::handle argument) : object(argument) {
+    if (Py_TYPE(object.ptr()) != py::detail::npy_api::get().PyArray_Type_) return;
+    const auto array = py::reinterpret_borrow<py::array>(object);
+    const py::dtype dtype = array.dtype();
+    rank = int(array.ndim());
+    plain = rank > 0 && array.size() > 0 && find_dtype(dtype) && dtype.byteorder() != '>' &&
+            (array.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_) &&
+            (rank == 2 || (array.flags() & py::array::c_style));
+    if (plain) tensor = to_tensor(object);
+  }
+
+  bool is_float() const {
+    return plain && (tensor.dtype == DType::float32 || tensor.dtype == DType::float64);
+  }
+  bool is_contiguous() const { return tensor.col_stride == 1 && tensor.row_stride == tensor.cols; }
+  bool is_flat_float() const { return is_float() && is_contiguous(); }
+  const py::ssize_t* shape() const { return py::reinterpret_borrow<py::array>(object).shape(); }
+
+  bool has_shape_of(const Argument& other) const {
+    return is_flat_float() && tensor.dtype == other.tensor.dtype && rank == other.rank &&
+           std::equal(shape(), shape() + rank, other.shape());
+  }
+  bool is_vector(DType dtype, Index length) const {
+    return plain && rank == 1 && tensor.dtype == dtype && tensor.cols == length;
+  }
+};
+
+// Makes an array, has `kernel(context, tensor)` fill it, and returns it.
+template <class Kernel>
+py::object produce(DType type, int rank, const py::ssize_t* shape, const Kernel& kernel) {
+  const py::dtype dtype = type == DType::float32 ? py::dtype::of<float>() : py::dtype::of<double>();
+  auto& numpy = py::detail::npy_api::get();
+  const auto result = py::reinterpret_steal<py::object>(numpy.PyArray_NewFromDescr_(
+      numpy.PyArray_Type_, dtype.inc_ref().ptr(), rank, shape, nullptr, nullptr, 0, nullptr));
+  if (!result) throw py::error_already_set();
+  const Tensor out = to_tensor(result);
+  Call(py::none()).run([&](const Context& context) { kernel(context, out); });
+  return result;
+}
+
+py::object dense(py::handle x, py::handle w, py::handle offsets, Activation activation) {
+  const Argument a(x), b(w), bias(offsets);
+  if (!a.is_float() || !b.plain || a.rank != 2 || b.rank != 2 || b.tensor.dtype != a.tensor.dtype ||
+      a.tensor.cols != b.tensor.rows ||
+      !(offsets.is_none() || bias.is_vector(a.tensor.dtype, b.tensor.cols))) {
+    return py::none();
+  }
+  const py::ssize_t shape[] = {a.tensor.rows, b.tensor.cols};
+  return produce(a.tensor.dtype, 2, shape, [&](const Context& context, const Tensor& out) {
+    backend().multiply(context, {a.tensor, b.tensor, bias.tensor, out, activation});
+  });
+}
+
+// `activation` is absent for softmax.
+py::object activate(std::optional<Activation> activation, py::handle input, py::handle gradient) {
+  const Argument x(input), grad(gradient);
+  if (!x.is_flat_float() || !(gradient.is_none() || grad.has_shape_of(x))) return py::none();
+  return produce(x.tensor.dtype, x.rank, x.shape(), [&](const Context& context, const Tensor& out) {
+    activation ? backend().activate(context, *activation, x.tensor, grad.tensor, out)
+               : backend().softmax(context, x.tensor, grad.tensor, out);
+  });
+}
+
+py::object bias_add(py::handle input, py::handle offsets) {
+  const Argument x(input), bias(offsets);
+  if (!x.is_flat_float() || !bias.is_vector(x.tensor.dtype, x.tensor.cols)) return py::none();
+  return produce(x.tensor.dtype, x.rank, x.shape(), [&](const Context& context, const Tensor& out) {
+    backend().bias_add(context, x.tensor, bias.tensor, out);
+  });
+}
+
+py::object column_sums(py::handle input) {
+  const Argument x(input);
+  if (!x.is_flat_float()) return py::none();
+  return produce(x.tensor.dtype, 1, x.shape() + x.rank - 1,
+                 [&](const Context& context, const Tensor& out) {
+                   backend().column_sums(context, x.tensor, out);
+                 });
+}
+
+py::object predict(const Network& network, const std::vector<Tensor>& parameters,
+                   py::handle features) {
+  const Argument x(features);
+  const Plan plan = network.plan(parameters);
+  if (!x.plain || x.rank != 2 || x.tensor.dtype == DType::int64 ||
+      x.tensor.cols != plan.stages[0].inputs) {
+    return py::none();
+  }
+  const py::ssize_t shape[] = {x.tensor.rows, plan.stages[plan.stage_count - 1].outputs};
+  Status status{};
+  py::object result = produce(plan.dtype, 2, shape, [&](const Context& context, const Tensor& out) {
+    status = backend().predict(context, plan, {x.tensor, {}, nullptr, x.tensor.rows}, out).status;
+  });
+  return status == Status::ok ? result : py::none();
+}
+
+}  // namespace
+
+void bind_shortcuts(py::module_& module) {
+  module.def("try_dense", dense);
+  module.def("try_activate", activate);
+  module.def("try_bias_add", bias_add);
+  module.def("try_column_sums", column_sums);
+  module.def("try_predict", predict);
+}
+
+}  // namespace fastnn::bindings
