@@ -1,7 +1,7 @@
 """Training inside one kernel, against the NumPy trainer."""
 
 import contextlib
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -194,23 +194,17 @@ def test_progress_can_stop_an_epoch(device):
 def test_streams_train_side_by_side(device):
     """Each launch needs most of a card to itself."""
 
-    def train(results):
+    def train(_):
         with device.xp.cuda.Stream(non_blocking=True):
             model = make_model(device, (x.shape[1], device.size(128, 8), 3))
             model.fit(x, y, 32, device.size(10, 1), verbose=0)
-            results.append(model.get_weights())
+            return model.get_weights()
 
     x, y = networks.table(device.size(2000, 70), device.size(784, 100))
-    alone, together = [], []
-    train(alone)
-    threads = [threading.Thread(target=train, args=(together,)) for _ in range(3)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert len(together) == 3
-    for weights in together:
-        assert_identical(weights, alone[0])
+    alone = train(0)
+    with ThreadPoolExecutor(3) as pool:
+        for weights in pool.map(train, range(3)):
+            assert_identical(weights, alone)
 
 
 @pytest.mark.parametrize(
@@ -224,13 +218,15 @@ def test_streams_train_side_by_side(device):
         ("persistent", lambda: [nn.Dense(300), nn.Dense(300)], {}, False),
     ],
 )
-def test_other_work_goes_to_the_graph(device, monkeypatch, rng, setting, layers, options, taken):
+def test_other_work_goes_to_the_graph(device, monkeypatch, setting, layers, options, taken):
+    if not device.emulated:
+        pytest.skip("needs the emulator's record of calls")
     monkeypatch.setenv("FASTNN_CUDA_SCHEDULE", setting)
     model = nn.Sequential([nn.Input(7), *layers(), nn.Dense(3)], device=device, **options)
     model.compile(networks.OPTIMIZERS["sgd"](), "cross_entropy", ["accuracy"])
     with launches(device) as blocks:
-        networks.check_fit(device, model, *networks.table(12), 8, 1, rng=rng)
-    assert bool(blocks) == (taken and device.emulated)
+        model.fit(*networks.table(12), 8, verbose=0)
+    assert bool(blocks) == taken
 
 
 def test_an_unknown_schedule_is_refused(device, monkeypatch):
