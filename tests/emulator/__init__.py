@@ -27,11 +27,11 @@ def install():
     import fastnn
 
     cupy()
-    spec = importlib.util.spec_from_file_location("fastnn._cuda", build.make("_cuda.so"))
+    spec = importlib.util.spec_from_file_location("emulator._cuda", build.make("_cuda.so"))
     library()
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    sys.modules[spec.name] = fastnn._cuda = module
+    sys.modules["fastnn._cuda"] = fastnn._cuda = module
     return module
 
 
