@@ -32,5 +32,5 @@ tar -xf fastnn-*.tar.gz
 
 echo "== The last commit, through git"
 "$python" -m venv git
-git/bin/pip install --quiet --no-cache-dir "fastnn[all] @ git+file://$checkout"
+git/bin/pip install --quiet --no-cache-dir "git+file://$checkout" scikit-learn
 trains git
