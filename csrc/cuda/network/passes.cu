@@ -141,11 +141,19 @@ void Passes::forget_packed() {
   for (Packed& kernel : kernels_) kernel.fresh = false;
 }
 
+void Passes::run(const Stream& stream, Matmul product) {
+  product.operands_ready =
+      last_output_ && last_output_ != product.a.data && last_output_ != product.b.data;
+  multiply(stream, product, workspace_);
+  last_output_ = product.out.data;
+}
+
 void Passes::push_forward(const Stream& stream, int s) {
   const Stage& stage = plan_.stages[s];
+  if (stage.kind != StageKind::dense) note_other_launch();
   switch (stage.kind) {
     case StageKind::dense:
-      return multiply(stream, forward_product(s), workspace_);
+      return run(stream, forward_product(s));
     case StageKind::map:
       return activate(stream, stage.activation, value(s), stage.scale, stage.offset, value(s + 1));
     case StageKind::softmax:
@@ -157,9 +165,10 @@ void Passes::push_forward(const Stream& stream, int s) {
 void Passes::pull_back(const Stream& stream, int s) {
   const Stage& stage = plan_.stages[s];
   const Activation activation = activation_at(s);
+  if (stage.kind != StageKind::dense) note_other_launch();
   switch (stage.kind) {
     case StageKind::dense:
-      return multiply(stream, delta_product(s), workspace_);
+      return run(stream, delta_product(s));
     case StageKind::map:
       return apply_slope(stream, activation, value(s), delta(s + 1), stage.scale, delta(s));
     case StageKind::softmax:
@@ -169,17 +178,22 @@ void Passes::pull_back(const Stream& stream, int s) {
   }
 }
 
+// Every delta comes before the update of the kernel that it reads. The updates may go in any order,
+// so they take one in which no launch needs the one before it, and all can overlap: the last layer
+// while the first delta is still being written, then upwards from the first layer, whose kernel
+// the next step needs soonest.
 void Passes::backward_from(const Stream& stream, int known, const void* step) {
-  for (int s = last() - 1; s >= 0 && has_delta(s + 1); --s) {
-    // The delta goes first, since it reads the kernel that the other product updates.
-    if (s < known && has_delta(s)) pull_back(stream, s);
-    if (plan_.stages[s].kind == StageKind::dense) {
-      multiply(stream, parameter_product(s, step), workspace_);
-    }
-  }
+  const auto finish = [&](int s) {
+    if (plan_.stages[s].kind == StageKind::dense) run(stream, parameter_product(s, step));
+  };
+  int top = last() - 1;
+  for (int s = known - 1; s >= first_delta_; --s) pull_back(stream, s);
+  if (first_delta_ < top) finish(top--);
+  for (int s = 0; s <= top; ++s) finish(s);
 }
 
 void Passes::forward(const Stream& stream) {
+  note_other_launch();
   for (int s = 0; s < last(); ++s) push_forward(stream, s);
 }
 
@@ -191,16 +205,18 @@ Index Passes::train(const Stream& stream, Scoring scoring, const void* step) {
   scoring.gradient = delta(last());
   scoring.activation = activation_at(last());
   for (int s = 0; s < top; ++s) push_forward(stream, s);
-  if (plan_.stages[top].kind == StageKind::dense && suits_head(card_, forward_product(top))) {
+  const bool fused =
+      plan_.stages[top].kind == StageKind::dense && suits_head(card_, forward_product(top));
+  Index count;
+  if (fused) {
     const Matmul back = delta_product(top);
-    const Index count =
-        run_head(stream, forward_product(top), scoring, has_delta(top) ? &back : nullptr);
-    backward_from(stream, top, step);
-    return count;
+    count = run_head(stream, forward_product(top), scoring, has_delta(top) ? &back : nullptr);
+  } else {
+    push_forward(stream, top);
+    count = score(stream, scoring);
   }
-  push_forward(stream, top);
-  const Index count = score(stream, scoring);
-  backward_from(stream, last(), step);
+  note_other_launch();
+  backward_from(stream, fused ? top : last(), step);
   return count;
 }
 

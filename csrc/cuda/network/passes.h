@@ -44,6 +44,8 @@ class Passes {
   // activation of `scoring`. `step` is a StepState. Returns how many scores it writes.
   Index train(const Stream& stream, Scoring scoring, const void* step);
 
+  // Call this when anything else is launched between two calls of train().
+  void note_other_launch() { last_output_ = nullptr; }
   // The launches that follow make no use of what earlier ones left behind, so they can be replayed.
   void forget_packed();
 
@@ -62,6 +64,7 @@ class Passes {
   Matmul delta_product(int s);
   Matmul parameter_product(int s, const void* step);
 
+  void run(const Stream& stream, Matmul product);
   void push_forward(const Stream& stream, int s);
   void pull_back(const Stream& stream, int s);
   // The backward pass, where the deltas from boundary `known` on are there already.
@@ -75,6 +78,7 @@ class Passes {
   std::vector<Matrix> values_, deltas_;
   std::vector<Packed> kernels_;  // by stage
   void* workspace_ = nullptr;
+  const void* last_output_ = nullptr;  // of the latest launch, if that was one of these products
 };
 
 // One row's share of a forward pass, for choosing how many rows to take at once.

@@ -9,6 +9,7 @@
 #include "cuda/ops/gather.h"
 #include "cuda/ops/parameters.h"
 #include "cuda/pacer.h"
+#include "cuda/persistent/persistent.h"
 #include "cuda/tensors.h"
 
 namespace fastnn::cuda {
@@ -81,6 +82,7 @@ class Epoch {
             .targets = targets_,
             .bad_features = ledger_->bad_features,
             .rows_per_flag = batch});
+    passes_.note_other_launch();
     Index scored = 0;
     for (int step = 0; step * batch < rows; ++step) {
       scored += enqueue_step(stream, step, least(batch, rows - step * batch), scores_ + scored);
@@ -120,6 +122,9 @@ class Epoch {
 Outcome train(const Context& context, const Plan& plan, const Examples& examples,
               const Objective& objective, const Training& training) {
   const CallerStream stream(context);
+  if (auto outcome = train_persistent(context, stream, plan, examples, objective, training)) {
+    return *outcome;
+  }
   return with_float(plan.dtype, [&]<class T>(T) {
     return Epoch<T>(context, stream.card, plan, examples, objective, training).run(context, stream);
   });
