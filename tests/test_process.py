@@ -104,15 +104,16 @@ def test_ctrl_c_stops_a_very_long_call(widths, batch_size, call):
     assert float(run(code)) < 1
 
 
-@pytest.mark.parametrize("call", ["matmul", "fit", "predict"])
+@pytest.mark.parametrize("call", ["matmul", "matmul with out", "fit", "predict"])
 def test_the_gil_is_released(rng, monkeypatch, call):
     """With a huge switch interval, the other thread runs only while this one lets go."""
     model, x, y = CASES["large layers"].make("cpu", "float32", rng)
     x, y = np.tile(x, (20, 1)), np.tile(y, 20)
     owner, name, work = {
-        "matmul": (_cpu, "multiply", lambda: ops.matmul(x.T, x)),
+        "matmul": (_cpu, "try_dense", lambda: ops.matmul(x.T, x)),
+        "matmul with out": (_cpu, "multiply", lambda: ops.matmul(x.T, x, out=x.T @ x)),
         "fit": (_cpu.Network, "train", lambda: model.fit(x, y, 500, verbose=0)),
-        "predict": (_cpu.Network, "predict", lambda: model.predict(x)),
+        "predict": (_cpu, "try_predict", lambda: model.predict(x)),
     }[call]
     native, inside, seen, done = getattr(owner, name), [], [], threading.Event()
 

@@ -125,3 +125,15 @@ def test_a_shuffle_favours_no_row_and_no_neighbour(count):
 def test_batches_of_sorted_rows_are_mixed():
     classes = _cpu.shuffled(60_000, 0, 0, 60_000).reshape(-1, 100) // 6000
     assert_even(np.array([np.bincount(batch, minlength=10) for batch in classes]))
+
+
+@pytest.mark.parametrize("threads", [2, 4])
+def test_trying_thread_counts_within_an_epoch_changes_no_bit(threads):
+    x, y = table(6000, 300)  # enough steps for the first few to be timed
+    results = []
+    for count in 1, threads:
+        model = classifier(inputs=300, hidden=260)
+        with cpu_setting(threads=count):
+            loss = model.fit(x, y, 24, verbose=0).history["loss"]
+        results.append([*state(model), np.array(loss)])
+    assert_identical(results[1], results[0])

@@ -110,8 +110,9 @@ class Examples:
     def bad_features(self, dtype: DType) -> ValueError:
         """The error for a native call that met a feature that is not finite."""
         step = max(1, _SCAN_ELEMENTS // self.features.shape[1])
+        start = self.features.first_bad_row(dtype) if isinstance(self.features, SparseRows) else 0
         with self.home:
-            for first in range(0, len(self.features), step):
+            for first in range(start, len(self.features), step):
                 block = self.features[first : first + step]
                 bad = ~self.home.xp.isfinite(clean(block, dtype))
                 if bad.any():

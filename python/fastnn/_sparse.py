@@ -51,5 +51,11 @@ class SparseRows:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def first_bad_row(self, dtype: DType) -> int:
+        """The first row with an entry that is not finite in `dtype`, or else the row count."""
+        values, _, starts = self.parts[:3]
+        bad = np.flatnonzero(~np.isfinite(clean(values[: starts[-1]], dtype)))
+        return int(np.searchsorted(starts, bad[0], "right")) - 1 if len(bad) else len(self)
+
     def __getitem__(self, rows: Array | slice) -> Array:
         return clean(self._matrix[rows].toarray(), self.dtype)

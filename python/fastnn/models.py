@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -208,11 +209,15 @@ class Sequential(Stack):
         )
 
     def _shuffle_seed(self) -> int:
-        entropy = np.random.SeedSequence((SHUFFLE_STREAM, self._epochs_trained, self._seed))
-        return int(entropy.generate_state(1, np.uint64)[0])
+        return (_first_shuffle_seed(self._seed) + self._epochs_trained) % 2**64
 
     def _move_state(self, target: Device, parameters: list[Array]) -> None:
         optimizer = self.optimizer
         current = [weight for layer in self._layers for weight in layer.weights]
         if optimizer is not None and optimizer._owns(current):
             optimizer._follow(parameters, target)
+
+
+@functools.lru_cache(maxsize=64)
+def _first_shuffle_seed(seed: int) -> int:
+    return int(np.random.SeedSequence((SHUFFLE_STREAM, seed)).generate_state(1, np.uint64)[0])

@@ -83,19 +83,18 @@ void finish(const Epilogue& e, Index i, Index j, const Real* x, Index x_stride, 
 }
 
 void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
-                Index rows, Index cols) {
+                Index first_row, Index rows, Index cols) {
   constexpr Index kBlock = 2048;
   alignas(64) Real sums[kBlock];
   const Index width = least(round_up(cols, kLanes), kBlock), height = kBlock / width;
-  for (Index i = 0; i < rows; i += height) {
+  for (Index i = first_row; i < first_row + rows; i += height) {
     for (Index j = 0; j < cols; j += width) {
-      const Index h = least(height, rows - i), w = least(width, cols - j);
+      const Index h = least(height, first_row + rows - i), w = least(width, cols - j);
       for (Index c = 0; c < w; c += kStrip) epilogue.prefetch(i, j + c, h, w - c);
       for (Index part = 0; part < count; ++part) {
         const Real* const x = first.at(i, j) + part * spacing;
         const Index stride = first.row;
         sweep(h, round_up(w, kLanes), [&](Index r, Index c, auto) FASTNN_LAMBDA {
-          __builtin_prefetch(x + r * stride + c + kBlock);
           const Vec term = load(x + r * stride + c);
           store(sums + r * width + c, part ? load(sums + r * width + c) + term : term);
         });

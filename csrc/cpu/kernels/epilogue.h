@@ -56,6 +56,6 @@ void finish(const Epilogue& epilogue, Index i, Index j, const Real* x, Index x_s
 
 // Applies `epilogue` to the sum, in order, of `count` padded matrices that lie `spacing` apart.
 void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
-                Index rows, Index cols);
+                Index first_row, Index rows, Index cols);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

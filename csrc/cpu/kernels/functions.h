@@ -12,13 +12,17 @@ constexpr double kLn2 = 0.693147180559945309417;
 // Adding this to a small number rounds it to an integer, which then sits in the low bits.
 constexpr Real kRounder = Real(3) * Real(Int(1) << (kFractionBits - 1));
 
-// The sum of `coefficient(i) * x^i` for i below kTerms.
+// The sum of `coefficient(i) * x^i` for i below kTerms, which is even. Taking the terms in pairs
+// halves the chain of dependent operations.
 template <int kTerms, class Coefficient>
 FASTNN_INLINE Vec polynomial(Vec x, Coefficient) {
+  const Vec square = x * x;
   Vec sum;
-  unrolled<kTerms>([&](auto i) FASTNN_LAMBDA {
-    constexpr Real c = Real(Coefficient{}(kTerms - 1 - decltype(i)::value));
-    sum = i == 0 ? Vec(c) : fma(sum, x, c);
+  unrolled<kTerms / 2>([&](auto i) FASTNN_LAMBDA {
+    constexpr int kPower = kTerms - 2 - 2 * decltype(i)::value;
+    constexpr Real even = Real(Coefficient{}(kPower)), odd = Real(Coefficient{}(kPower + 1));
+    const Vec pair = fma(x, odd, even);
+    sum = i == 0 ? pair : fma(sum, square, pair);
   });
   return sum;
 }

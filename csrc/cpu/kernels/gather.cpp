@@ -89,17 +89,21 @@ bool copy_entries(const Plan& plan, const Compression& sparse, const Source* dat
 
 }  // namespace
 
-RowNumbers::RowNumbers(const Examples& examples, Index first, Index count) : count(count) {
-  for (Index r = 0; r < count; ++r) rows[r] = first + r;
+void RowNumbers::find(const Examples& examples, Index position, Index wanted) {
+  const bool known = first == position && wanted <= count;
+  first = position;
+  count = wanted;
+  if (known) return;
+  for (Index r = 0; r < wanted; ++r) rows[r] = position + r;
   if (const math::Permutation order = examples.order; order.count) {
     // The first loop has no branches, so it is vectorised. Few positions need the second.
-    for (Index r = 0; r < count; ++r) rows[r] = math::permute_range(order, rows[r]);
+    for (Index r = 0; r < wanted; ++r) rows[r] = math::permute_range(order, rows[r]);
     for (Index r = 0; r < count; ++r) {
       if (rows[r] >= order.count) rows[r] = math::permute(order, rows[r]);
     }
   }
   if (examples.subset) {
-    for (Index r = 0; r < count; ++r) rows[r] = examples.subset[rows[r]];
+    for (Index r = 0; r < wanted; ++r) rows[r] = examples.subset[rows[r]];
   }
 }
 
@@ -171,23 +175,22 @@ double density(const Plan& plan, const Examples& examples) {
 }
 
 void look_ahead(const Examples& examples, const RowNumbers& numbers, Lookahead& lookahead) {
-  const Tensor& features = examples.features;
-  lookahead.clear();
-  if (features.col_stride != 1 || examples.compression.row_starts) return;
-  with_data(features, [&](const auto* data) {
+  const auto add_rows = [&](const auto* data, Index stride, Index cols) {
     // More than this would push the weights out of L2.
-    const Index bytes = features.cols * Index(sizeof *data);
-    for (Index r = 0; r < least(numbers.count, (256 << 10) / bytes); ++r) {
-      lookahead.add(data + numbers.rows[r] * features.row_stride, bytes);
-    }
-  });
-}
-
-void prefetch_targets(const Tensor& targets, const RowNumbers& numbers) {
-  if (!targets.data) return;
-  const Index bytes = targets.dtype == DType::int64 ? sizeof(Index) : targets.cols * sizeof(Real);
-  for (Index r = 0; r < numbers.count; ++r) {
-    __builtin_prefetch(static_cast<const char*>(targets.data) + numbers.rows[r] * bytes, 0, 2);
+    const Index bytes = cols * Index(sizeof *data),
+                count = least(numbers.count, (256 << 10) / bytes);
+    for (Index r = 0; r < count; ++r) lookahead.add(data + numbers.rows[r] * stride, bytes);
+  };
+  const Tensor &features = examples.features, &targets = examples.targets;
+  lookahead.clear();
+  if (targets.data && targets.dtype == DType::int64) {
+    add_rows(static_cast<const Index*>(targets.data), 1, 1);
+  } else if (targets.data) {
+    add_rows(view(targets).data, targets.cols, targets.cols);
+  }
+  if (features.col_stride == 1 && !examples.compression.row_starts) {
+    with_data(features,
+              [&](const auto* data) { add_rows(data, features.row_stride, features.cols); });
   }
 }
 
@@ -198,11 +201,16 @@ Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* 
     for (Index r = 0; r < numbers.count; ++r) labels[r] = all[numbers.rows[r]];
     return {labels, {}};
   }
+  const Index ahead = rows_ahead(targets, sizeof(Real));
   for (Index r = 0; r < numbers.count; ++r) {
     const Real* const source = view(targets).at(numbers.rows[r], 0);
     Real* const target = values.at(r, 0);
-    each_vector(targets.cols, [&](Index c, auto lanes)
-                                  FASTNN_LAMBDA { store(target + c, lanes.load(source + c)); });
+    const Real* const later =
+        view(targets).at(numbers.rows[least(r + ahead, numbers.count - 1)], 0);
+    each_vector(targets.cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
+      __builtin_prefetch(later + c);
+      store(target + c, lanes.load(source + c));
+    });
   }
   return {nullptr, values};
 }

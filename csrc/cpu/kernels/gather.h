@@ -10,11 +10,11 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 
 struct RowNumbers {
-  Index count;
+  Index first = 0, count = 0;
   Index rows[kGatherRows];
 
-  // The rows at `count` positions from `first`.
-  RowNumbers(const Examples& examples, Index first, Index count);
+  // Makes these the rows at `count` positions from `first`, unless they already start with them.
+  void find(const Examples& examples, Index first, Index count);
 };
 
 // Both return whether all the features are finite.
@@ -30,8 +30,6 @@ Index entries_per_row(const Examples& examples);
 double density(const Plan& plan, const Examples& examples);
 
 void look_ahead(const Examples& examples, const RowNumbers& numbers, Lookahead& lookahead);
-
-void prefetch_targets(const Tensor& targets, const RowNumbers& numbers);
 
 // Fills `labels` or `values`, whichever the targets are.
 Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* labels,

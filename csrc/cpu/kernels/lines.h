@@ -37,6 +37,15 @@ struct Line {
     return lanes;
   }
 
+  // Shortens the line to what holds the column that `columns` gives for each row of the matrix.
+  // Returns where that starts.
+  FASTNN_INLINE Index narrow_to(const Index* columns) {
+    if (kTransposed) return 0;
+    const Index start = columns[first_row] / kLanes * kLanes;
+    length = least(kLanes, length - start);
+    return start;
+  }
+
   // Gives each lane the combination of the lanes that belong to its row.
   template <class Lanes, class Combine>
   FASTNN_INLINE Lanes by_row(Lanes x, const Combine& combine) const {

@@ -35,7 +35,7 @@ class Lookahead {
     std::uintptr_t first, end;
   };
   int count_ = 0, next_ = 0;
-  Run runs_[kGatherRows];
+  Run runs_[2 * kGatherRows];
 };
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

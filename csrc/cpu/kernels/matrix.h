@@ -12,6 +12,9 @@ constexpr int kTileRows = 6;
 constexpr int kTileVectors = kRegisters / 8;
 constexpr int kStrip = kTileVectors * kLanes;  // the tile's columns
 
+// About the size of L2.
+constexpr Index kCoreCacheBytes = 1 << 20;
+
 struct Matrix {
   Real* data = nullptr;
   Index row = 0, col = 1;  // strides

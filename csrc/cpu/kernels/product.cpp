@@ -36,32 +36,29 @@ FASTNN_INLINE Matrix packed(Real* memory, Index stride, const Matrix& source, In
 void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, Index depth,
                     Real* partial, bool first, bool last, const Epilogue& epilogue, Index j,
                     Lookahead& lookahead) {
-  // Shallow tiles are quick, so several share one call of the epilogue.
-  constexpr Index kGroupRows = 4 * kTileRows;
-  alignas(64) Real buffer[kGroupRows * kStrip];
+  alignas(64) Real buffer[4 * kTileRows * kStrip];
   const Matrix& out = epilogue.out;
   const bool direct =
       epilogue.only_stores() && !epilogue.bias && (out.padded || cols % kLanes == 0);
   const int vectors = int(ceil_div(cols, kLanes));
-  Tile tile{depth, nullptr, a.row, a.col, b.data, b.row, nullptr, kStrip, buffer, kStrip};
-  if (last && direct) tile.c_row = out.row;
-  for (Index i = 0, waiting = 0; i < rows;) {
+  // Shallow and narrow tiles are quick, so several share each call.
+  const Index group = depth > 128 ? 1 : vectors == 1 ? 4 * kTileVectors : 4;
+  const Index buffer_row = vectors * kLanes;
+  Tile tile{depth, nullptr, a.row,  a.col,   b.data,
+            b.row, nullptr, kStrip, nullptr, !last ? kStrip : direct ? out.row : buffer_row};
+  for (Index i = 0; i < rows;) {
     // Two middling tiles are faster than a full one and a sliver.
     const Index left = rows - i;
     const int height = int(left <= kTileRows ? left : least(kTileRows, (left + 1) / 2));
+    const Index count = greatest(1, least(group, left / kTileRows - (left % kTileRows != 0)));
     tile.a = a.data + i * a.row;
     if (!first) tile.earlier = partial + i * kStrip;
-    tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer + waiting * kStrip;
-    if (last && depth >= 32) epilogue.prefetch(i, j, height, cols);
-    lookahead.advance(depth * height * vectors / 2);
-    multiply_tile(tile, height, vectors);
-    i += height;
-    if (!last || direct) continue;
-    waiting += height;
-    if (i == rows || waiting + kTileRows > kGroupRows || depth > 128) {
-      finish(epilogue, i - waiting, j, buffer, kStrip, waiting, cols);
-      waiting = 0;
-    }
+    tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer;
+    if (last && depth >= 32) epilogue.prefetch(i, j, count * height, cols);
+    lookahead.advance(count * height * vectors * depth / 2);
+    multiply_tiles(tile, height, vectors, count);
+    if (last && !direct) finish(epilogue, i, j, buffer, buffer_row, count * height, cols);
+    i += count * height;
   }
 }
 
@@ -139,14 +136,14 @@ void multiply_by_dots(const Job& job, Workspace& workspace) {
         if (a.col != 1) a = packed(scratch + kScratchB, stride, a, rows, depth);
         if (i == 0 || job.depth > kDotDepth) {
           b = job.b.from(k, j).transposed();
-          if (b.col != 1 || b.jump) b = packed(scratch, stride, b, cols, depth);
+          if (b.col != 1) b = packed(scratch, stride, b, cols, depth);
         }
         for (Index r = 0; r < rows; r += kDotRows) {
           Real* const c = sums + r * width;
           workspace.lookahead.advance(kDotRows * cols * depth / (2 * kLanes));
-          multiply_dots(
-              {depth, a.at(r, 0), a.row, 1, b.data, b.row, k ? c : nullptr, width, c, width},
-              least(kDotRows, rows - r), cols);
+          multiply_dots({depth, a.at(r, 0), a.row, 1, b.data, b.row, k ? c : nullptr, width, c,
+                         width, b.jump},
+                        least(kDotRows, rows - r), cols);
         }
       }
       finish(job.epilogue, i, j, sums, width, rows, cols);

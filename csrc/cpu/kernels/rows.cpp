@@ -28,25 +28,30 @@ FASTNN_INLINE void softmax_gradient_line(const Line& line, const Real* y, Vec sc
   });
 }
 
-// `target(offset, lanes)` gives the targets, whose sum in each row is `target_total`.
+// `target(offset, lanes)` gives the targets, whose sum in each row is `target_total`. They are
+// zero outside `targeted`, which is a part of the line that starts at `start`.
 template <class Line, class Target>
 FASTNN_INLINE Real cross_entropy_line(const Line& line, const Real* x, Vec largest,
-                                      const Target& target, Vec target_total, Real* out, Real scale,
-                                      Real* powers) {
+                                      const Line& targeted, Index start, const Target& target,
+                                      Vec target_total, Real* out, Real scale, Real* powers) {
   using math::CrossEntropy;
   const Vec total = exponentiate(line, x, largest, powers);
   const Vec log_total = log(total);
-  const Vec loss = line.sum([&](Index i, auto lanes) FASTNN_LAMBDA {
-    return CrossEntropy::value(lanes.load(x + i) - largest, log_total, target(i, lanes));
+  const Vec loss = targeted.sum([&](Index i, auto lanes) FASTNN_LAMBDA {
+    return CrossEntropy::value(lanes.load(x + start + i) - largest, log_total,
+                               target(start + i, lanes));
   });
-  if (out) {
-    const Vec inverse = Vec(1) / total;
-    each_vector(line.length, [&](Index i, auto lanes) FASTNN_LAMBDA {
-      const Vec probability = load(powers + i) * inverse;
-      const Vec slope = CrossEntropy::gradient(probability, target(i, lanes), target_total);
-      lanes.store(out + i, slope * scale);
+  if (!out) return line.total(loss);
+  const Vec inverse = Vec(1) / total;
+  const auto write = [&](Index first, Index count, const auto& wanted) FASTNN_LAMBDA {
+    each_vector(count, [&](Index i, auto lanes) FASTNN_LAMBDA {
+      const Vec probability = load(powers + first + i) * inverse;
+      const Vec slope = CrossEntropy::gradient(probability, wanted(first + i, lanes), target_total);
+      lanes.store(out + first + i, slope * scale);
     });
-  }
+  };
+  if (targeted.length < line.length) write(0, line.length, [](Index, auto) { return Vec(0); });
+  write(start, targeted.length, target);
   return line.total(loss);
 }
 
@@ -66,13 +71,16 @@ Score cross_entropy(bool accuracy, const Matrix& x, const Targets& targets, cons
     if (accuracy) score.correct += count_correct(line, logits, largest, targets.labels, values);
     if (values) {
       const auto target = [&](Index i, auto lanes) FASTNN_LAMBDA { return lanes.load(values + i); };
-      score.loss +=
-          cross_entropy_line(line, logits, largest, target, line.sum(target), out, scale, scratch);
+      score.loss += cross_entropy_line(line, logits, largest, line, 0, target, line.sum(target),
+                                       out, scale, scratch);
     } else {
       const Ints labels = line.spread(targets.labels);
       const auto target = [&](Index i, auto)
                               FASTNN_LAMBDA { return select(line.columns(i) == labels, 1, 0); };
-      score.loss += cross_entropy_line(line, logits, largest, target, 1, out, scale, scratch);
+      auto targeted = line;
+      const Index start = targeted.narrow_to(targets.labels);
+      score.loss += cross_entropy_line(line, logits, largest, targeted, start, target, 1, out,
+                                       scale, scratch);
     }
   };
   each_line(x, targets.values, gradient, rows, cols, formula);

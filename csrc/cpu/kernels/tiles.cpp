@@ -4,7 +4,7 @@ namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
 template <int kRows, int kVectors>
-void tile_kernel(const Tile& t) {
+FASTNN_INLINE void one_tile(const Tile& t, Index i) {
   Vec sums[kRows][kVectors];
   const auto each_sum = [&](const auto& body) FASTNN_LAMBDA {
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
@@ -13,7 +13,7 @@ void tile_kernel(const Tile& t) {
   };
   each_sum([](Vec& sum, int, int) FASTNN_LAMBDA { sum = 0; });
 
-  const Real *a = t.a, *b = t.b;
+  const Real *a = t.a + i * t.a_row, *b = t.b;
   const Index a_row = t.a_row, a_col = t.a_col, b_row = t.b_row;
   Index remaining = t.depth;
   do {
@@ -28,14 +28,20 @@ void tile_kernel(const Tile& t) {
     b += b_row;
   } while (--remaining);
 
-  if (const Real* const earlier = t.earlier) {
+  if (t.earlier) {
+    const Real* const earlier = t.earlier + i * t.earlier_row;
     const Index stride = t.earlier_row;
     each_sum([&](Vec& sum, int r, int j)
                  FASTNN_LAMBDA { sum = sum + load(earlier + r * stride + j); });
   }
-  Real* const c = t.c;
+  Real* const c = t.c + i * t.c_row;
   const Index stride = t.c_row;
   each_sum([&](Vec& sum, int r, int j) FASTNN_LAMBDA { store(c + r * stride + j, sum); });
+}
+
+template <int kRows, int kVectors>
+void tile_kernel(const Tile& t, Index count) {
+  for (Index i = 0; i < count * kRows; i += kRows) one_tile<kRows, kVectors>(t, i);
 }
 
 constexpr int kDotCols = kRegisters / 8;
@@ -46,11 +52,12 @@ void dot_kernel(const Tile& t, Index i, Index j) {
   Vec sums[kCount];
   unrolled<kCount>([&](auto s) FASTNN_LAMBDA { sums[s] = 0; });
 
-  const Index a_row = t.a_row, b_row = t.b_row;
+  const Index a_row = t.a_row, b_row = t.b_row, jump = t.b_jump;
   const Real *const a = t.a + i * a_row, *const b = t.b + j * b_row;
   each_vector(t.depth, [&](Index k, auto lanes) FASTNN_LAMBDA {
     Vec column[kCols];
-    unrolled<kCols>([&](auto c) FASTNN_LAMBDA { column[c] = lanes.load(b + c * b_row + k); });
+    const Real* const top = b + k + Index(std::uint64_t(k) / kStrip) * jump;
+    unrolled<kCols>([&](auto c) FASTNN_LAMBDA { column[c] = lanes.load(top + c * b_row); });
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
       const Vec row = lanes.load(a + r * a_row + k);
       unrolled<kCols>([&](auto c) FASTNN_LAMBDA {
@@ -83,17 +90,17 @@ FASTNN_INLINE void dot_rows(const Tile& t, Index i, Index cols) {
 }
 
 template <int... kShape>
-FASTNN_INLINE void call_tile_kernel(const Tile& tile, int shape,
+FASTNN_INLINE void call_tile_kernel(const Tile& tile, Index count, int shape,
                                     std::integer_sequence<int, kShape...>) {
-  static constexpr void (*kKernels[])(const Tile&) = {
-      tile_kernel<kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
-  kKernels[shape](tile);
+  static constexpr void (*kKernels[])(
+      const Tile&, Index) = {tile_kernel<kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
+  kKernels[shape](tile, count);
 }
 
 }  // namespace
 
-void multiply_tile(const Tile& tile, int rows, int vectors) {
-  call_tile_kernel(tile, (rows - 1) * kTileVectors + vectors - 1,
+void multiply_tiles(const Tile& tile, int rows, int vectors, Index count) {
+  call_tile_kernel(tile, count, (rows - 1) * kTileVectors + vectors - 1,
                    std::make_integer_sequence<int, kTileRows * kTileVectors>{});
 }
 

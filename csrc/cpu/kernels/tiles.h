@@ -20,8 +20,10 @@ struct Tile {
   Index earlier_row;
   Real* c;
   Index c_row;
+  Index b_jump = 0;  // as in Matrix; for dot products only
 };
-void multiply_tile(const Tile& tile, int rows, int vectors);
+// Does `count` such tiles, one below another.
+void multiply_tiles(const Tile& tile, int rows, int vectors, Index count);
 
 // The same for one row and any columns. It reads B in order, and gives what tiles would. `c` is
 // padded, and is not `earlier`.

@@ -20,6 +20,10 @@ struct Span {
   }
 };
 
+// The distance to leave between memory that different threads write. A hardware prefetcher runs
+// many rows past the end of a matrix, and would take the next thread's lines from it.
+constexpr Index kThreadGap = (128 << 10) / sizeof(Real);
+
 // Padded working memory.
 Matrix make_matrix(Arena& arena, Index rows, Index cols);
 

@@ -26,7 +26,7 @@ Outcome infer(const Context& context, const Plan& plan, const Examples& examples
 Outcome entries::predict(const Context& context, const Plan& plan, const Examples& examples,
                          const Tensor& out) {
   return infer(context, plan, examples, [&](const Pass&, const Block& block) {
-    copy(view(out).from(block.position), block.buffers.values[plan.stage_count],
+    copy(view(out).from(block.numbers.first), block.buffers.values[plan.stage_count],
          block.numbers.count, out.cols);
   });
 }

@@ -18,6 +18,12 @@ Index weight_bytes(const Stage& stage) {
   return stage.kind == StageKind::dense ? stage.inputs * stage.outputs * Index(sizeof(Real)) : 0;
 }
 
+Index weight_bytes(const Plan& plan) {
+  Index bytes = 0;
+  for (int i = 0; i < plan.stage_count; ++i) bytes += weight_bytes(plan.stages[i]);
+  return bytes;
+}
+
 int body_size(const Plan& plan, Index batch) {
   Index bytes = 0;
   for (int i = plan.stage_count; i > 0; --i) {
@@ -78,12 +84,18 @@ double pass_cycles(const Plan& plan, int first, int last, Index rows) {
   return cycles;
 }
 
+int threads_for_steps(const Plan& plan, double cycles) {
+  // Weights that fit one core's cache stay there from call to call, unless another core uses them.
+  const Index bytes = weight_bytes(plan);
+  return threads_for(bytes <= kCoreCacheBytes ? cycles - 1.5 * double(bytes) : cycles);
+}
+
 Layout layout_training(const Plan& plan, const Examples& examples, Index batch) {
   Layout layout{body_size(plan, batch), batch, 1};
   // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
   const double head = 2.5 * head_cycles(plan, layout.body, batch);
   for (Index& n = layout.pieces; n < 64; n *= 2) {
-    const Index fewest_rows = n == 1 ? 24 : n < 8 ? 96 : 256;
+    const Index fewest_rows = n == 1 ? 48 : n < 8 ? 96 : 256;
     if (batch < 2 * n * fewest_rows || head < 4 * double(n) * kCyclesPerShare) break;
   }
   layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
@@ -92,21 +104,21 @@ Layout layout_training(const Plan& plan, const Examples& examples, Index batch) 
 
   const double body = 3 * pass_cycles(plan, 0, layout.body, batch + 4);
   const double shares = layout.body ? body / (2 * kCyclesPerShare * layout.body) : 0;
-  const int available = threads_for((body + head) * double(ceil_div(examples.count, batch)));
+  const int available =
+      threads_for_steps(plan, (body + head) * double(ceil_div(examples.count, batch)));
   layout.threads = int(least(available, greatest(layout.pieces, Index(shares))));
   return layout;
 }
 
 Layout layout_inference(const Plan& plan, const Examples& examples) {
   const Index count = examples.count;
-  Index bytes = 0;
-  for (int i = 0; i < plan.stage_count; ++i) bytes += weight_bytes(plan.stages[i]);
+  const Index bytes = weight_bytes(plan);
   // Without gradients to sum, cutting by rows is best whenever each thread gets enough of them.
-  const bool by_rows = count >= (bytes > kLargeHeadBytes * 4 ? 32 * kGatherRows : 256);
+  const bool by_rows = count >= (bytes > kCoreCacheBytes ? 32 * kGatherRows : 256);
   Layout layout{by_rows ? 0 : body_size(plan, count)};
   layout.batch = layout.body ? least(count, 8 * kGatherRows) : count;
   const double head = head_cycles(plan, layout.body, layout.batch);
-  const bool is_heavy = !layout.body && bytes > kLargeHeadBytes * 4;
+  const bool is_heavy = !layout.body && bytes > kCoreCacheBytes;
   const Index block = block_rows(plan, layout.body, 1, is_heavy ? kGatherRows : 48, kGatherRows);
   const Index by_time = least(Index(head / (4 * kCyclesPerShare)), 256);
   layout.pieces = greatest(1, least(by_time, layout.batch / (is_heavy ? block : 24)));

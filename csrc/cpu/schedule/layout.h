@@ -29,6 +29,9 @@ struct Layout {
 Layout layout_training(const Plan& plan, const Examples& examples, Index batch);
 Layout layout_inference(const Plan& plan, const Examples& examples);
 
+// The threads for a call of about `cycles`, where the weights change from each call to the next.
+int threads_for_steps(const Plan& plan, double cycles);
+
 // Rough cycles for the forward pass of `rows` rows through the stages from `first` up to `last`.
 double pass_cycles(const Plan& plan, int first, int last, Index rows);
 

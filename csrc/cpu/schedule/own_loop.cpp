@@ -18,7 +18,7 @@ Outcome entries::forward(const Context& context, const Plan& plan, const Example
                          const Tensor* values) {
   Arena arena;
   const Index rows = examples.count;
-  const int threads = threads_for(pass_cycles(plan, 0, plan.stage_count, rows));
+  const int threads = threads_for_steps(plan, pass_cycles(plan, 0, plan.stage_count, rows));
   const Scratch scratch(arena, threads, widest(plan));
   const Stages stages{plan, view_weights(arena, plan), 0, plan.stage_count};
   const Buffers buffers{view_all(arena, values, plan.stage_count + 1), nullptr};
@@ -36,7 +36,7 @@ void entries::backward(const Context& context, const Plan& plan, const Tensor* v
   Arena arena;
   const Index rows = gradient.rows;
   const int count = plan.stage_count;
-  const int threads = threads_for(2 * pass_cycles(plan, 0, count, rows));
+  const int threads = threads_for_steps(plan, 2 * pass_cycles(plan, 0, count, rows));
   const Scratch scratch(arena, threads, widest(plan));
   const Stages stages{plan, view_weights(arena, plan), 0, count};
   const Sink sink{Finish::activate, view_all(arena, gradients, plan.parameter_count)};

@@ -42,8 +42,9 @@ void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, 
                   Index rows, const Buffers& out) {
   const Index length = out.sparse_input.rows ? entries_per_row(examples) : examples.features.cols;
   crew.each_span(rows, 30 + double(length) * 8 / kLanes, 1, [&](Index start, Index count) {
+    RowNumbers numbers;
     for (Index i = start; i < start + count; i += kGatherRows) {
-      const RowNumbers numbers(examples, first + i, least(kGatherRows, start + count - i));
+      numbers.find(examples, first + i, least(kGatherRows, start + count - i));
       if (!gather_rows(crew.team, plan, examples, numbers, out, i)) return;
     }
   });
@@ -68,7 +69,11 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
   };
   const Buffers shared = layout.body ? with_input(layout.body) : Buffers{};
   for (int t = 0; t < layout.threads; ++t) {
-    Lane& lane = lanes_[t] = {shared};
+    if (layout.threads > 1) arena.take<Real>(kThreadGap);
+    Lane& lane = lanes_[t];
+    lane.body = shared;
+    lane.next = 0;
+    for (RowNumbers& numbers : lane.numbers) numbers.first = numbers.count = 0;
     lane.head = layout.body ? make_buffers(arena, plan, layout.body + 1, plan.stage_count,
                                            layout.block, with_deltas)
                             : with_input(plan.stage_count);
@@ -88,13 +93,16 @@ void Pass::prepare_next(const Crew& crew, Index first, Index rows, Index done) c
   const Index next = first + (done < share.first + share.count ? done : rows + share.first);
   const Index count =
       least(layout.body ? least(share.count, kGatherRows) : layout.block, examples_.count - next);
-  if (count > 0) look_ahead(examples_, {examples_, next, count}, crew.workspace.lookahead);
+  if (count <= 0) return;
+  Lane& lane = lanes_[crew.team.thread];
+  lane.numbers[lane.next].find(examples_, next, count);
+  look_ahead(examples_, lane.numbers[lane.next], crew.workspace.lookahead);
 }
 
 bool Pass::forward_block(const Block& block, Index first, Index rows) const {
   const Buffers &buffers = block.buffers, &shared = body_buffers(block.crew.team);
-  const Index start = block.position - first;
-  prefetch_targets(examples_.targets, block.numbers);
+  const Index start = block.numbers.first - first;
+
   if (layout.body) {
     buffers.values[layout.body] = shared.values[layout.body].from(start);
     buffers.deltas[layout.body] = shared.deltas[layout.body].from(start);

@@ -18,7 +18,7 @@ struct Block {
   Buffers buffers;
   Index piece;
   bool starts_piece;
-  Index position;
+
   const RowNumbers& numbers;
 };
 
@@ -51,9 +51,11 @@ class Pass {
       for (Index b = 0; b < blocks && (b == 0 || crew.team.keep_going()); ++b) {
         const Span part(span.count, b, blocks);
         const Index start = span.first + part.first;
-        const RowNumbers numbers(examples_, first + start, part.count);
-        const Block block{crew.alone(), lanes_[crew.team.thread].head, piece, b == 0, first + start,
-                          numbers};
+        Lane& lane = lanes_[crew.team.thread];
+        RowNumbers& numbers = lane.numbers[lane.next];
+        lane.next ^= 1;
+        numbers.find(examples_, first + start, part.count);
+        const Block block{crew.alone(), lane.head, piece, b == 0, numbers};
         if (forward_block(block, first, rows)) use(block);
       }
     });
@@ -68,9 +70,11 @@ class Pass {
 
  private:
   // One thread's buffers. Those of the body lead to memory that all share.
-  struct Lane {
+  struct alignas(128) Lane {
     Buffers body, head;
     Matrix targets;
+    RowNumbers numbers[2];  // of the current block, and of the one that is being fetched
+    int next;
   };
   struct alignas(128) Tally {
     Score score;

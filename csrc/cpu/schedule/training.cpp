@@ -1,7 +1,8 @@
-// An epoch: one parallel region, in which nothing is allocated.
+// An epoch. Nothing is allocated once its first step has begun.
 #include "cpu/schedule/entries.h"
 #include "cpu/schedule/pass.h"
 #include "cpu/schedule/working_set.h"
+#include "cpu/thread_trial.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
@@ -15,8 +16,8 @@ class PartialGradients {
       if (head.plan.stages[i].kernel != kAbsent) first_ = head.plan.stages[i].kernel;
     }
     for (int p = first_; p < count_; ++p) spacing_ += rows(p) * round_up(cols(p), kLanes);
-    spacing_ = round_up(spacing_, 2 * kLineLength) + 2 * kLineLength;
-    Real* const memory = arena.take<Real>(pieces * spacing_);
+    spacing_ = round_up(spacing_, 2 * kLineLength) + kThreadGap;
+    Real* const memory = arena.take<Real>(pieces * spacing_ + kThreadGap) + kThreadGap;
     matrices_ = arena.take<Matrix>(pieces * count_);
     for (Index piece = 0; piece < pieces; ++piece) {
       Real* next = memory + piece * spacing_;
@@ -36,8 +37,8 @@ class PartialGradients {
     team.each(team.size, [&](Index part) {
       for (int p = first_; p < count_; ++p) {
         const Span span(rows(p), part, team.size);
-        finish_sum(update.epilogue(head_.weights, p).from(span.first, 0),
-                   matrices_[p].from(span.first), spacing_, pieces, span.count, cols(p));
+        finish_sum(update.epilogue(head_.weights, p), matrices_[p], spacing_, pieces, span.first,
+                   span.count, cols(p));
       }
     });
   }
@@ -72,25 +73,37 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
   const bool fused = layout.is_one_block();
   const PartialGradients partials(arena, pass.head, fused ? 0 : layout.pieces);
 
-  return pass.outcome(run_team({layout.threads, true, &context}, [&](Team& team) {
-    Workspace workspace(pass.scratch(team));
-    const Crew crew(team, workspace);
-    working_set.load(crew);
-    for (Index step = 0; step < steps && team.keep_going(); ++step) {
-      const Index first = step * batch, rows = least(batch, examples.count - first);
-      const auto coefficients = math::coefficients<Real>(training.optimizer, step);
-      const Sink update{Finish::update, nullptr, training.optimizer.rule, &coefficients};
-      const Index pieces = pass.forward(crew, first, rows, [&](const Block& block) {
-        if (!pass.score_block(block, objective, rows)) return team.stop(Status::diverged);
-        pass.head.backward(block.crew, block.buffers, block.numbers.count,
-                           fused ? update : partials.sink(block));
-      });
-      if (!fused) partials.apply(team, pieces, update);
-      pass.body.backward(crew, pass.body_buffers(team), rows, update);
-      team.rows_done = first + rows;
-    }
-    working_set.store(crew);
-  }));
+  const auto take_step = [&](const Crew& crew, Index step) {
+    const Index first = step * batch, rows = least(batch, examples.count - first);
+    const auto coefficients = math::coefficients<Real>(training.optimizer, step);
+    const Sink update{Finish::update, nullptr, training.optimizer.rule, &coefficients};
+    const Index pieces = pass.forward(crew, first, rows, [&](const Block& block) {
+      if (!pass.score_block(block, objective, rows)) return crew.team.stop(Status::diverged);
+      pass.head.backward(block.crew, block.buffers, block.numbers.count,
+                         fused ? update : partials.sink(block));
+    });
+    if (!fused) partials.apply(crew.team, pieces, update);
+    pass.body.backward(crew, pass.body_buffers(crew.team), rows, update);
+    crew.team.rows_done = first + rows;
+  };
+
+  Status status = Status::ok;
+  ThreadTrial trial(layout.threads, steps, 3 * pass_cycles(plan, 0, plan.stage_count, batch));
+  while (status == Status::ok && trial.next_stretch()) {
+    status = run_team({trial.threads, true, &context}, [&](Team& team) {
+      Workspace workspace(pass.scratch(team));
+      const Crew crew(team, workspace);
+      const Index first = trial.first, end = trial.end;
+      team.rows_done = first * batch;
+      if (first == 0) working_set.load(crew);
+      for (Index step = first; step < end && team.keep_going(); ++step) {
+        take_step(crew, step);
+        if (team.thread == 0) trial.step_done();
+      }
+      if (end == steps) working_set.store(crew);
+    });
+  }
+  return pass.outcome(status);
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD
