@@ -2,7 +2,8 @@
 //
 // A step uses kStep of the depth. For it, each thread reads one 4 x 4 square from every 32 lines of
 // a and every kColsPerSquare lines of b, at the place that the core names. The core alone knows
-// which sums a thread holds, and visit() hands them over four neighbours at a time.
+// which sums a thread holds, and visit() hands them over four neighbours at a time, by their
+// distance from first_sum().
 #pragma once
 
 #include "cuda/matmul/run.cuh"
@@ -40,14 +41,15 @@ class FmaCore {
     }
   }
 
+  static FASTNN_DEVICE Place first_sum(int lane) { return place(lane); }
+
   template <class Visit>
-  FASTNN_DEVICE void visit(int lane, Visit&& visit) const {
-    const Place first = place(lane);
+  FASTNN_DEVICE void visit(Visit&& visit) const {
 #pragma unroll
     for (int i = 0; i < 4 * kDown; ++i) {
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
-        visit(first.row + i / 4 * 32 + i % 4, first.col + j * kColsPerSquare, sums_[i][j]);
+        visit(i / 4 * 32 + i % 4, j * kColsPerSquare, sums_[i][j]);
       }
     }
   }
@@ -86,8 +88,10 @@ class MmaCore {
     if constexpr (!kLags) multiply();
   }
 
+  static FASTNN_DEVICE Place first_sum(int lane) { return {lane / 4 * 4, lane % 4 * 8, 0}; }
+
   template <class Visit>
-  FASTNN_DEVICE void visit(int lane, Visit&& visit) {
+  FASTNN_DEVICE void visit(Visit&& visit) {
     if constexpr (kLags) multiply();
 #pragma unroll
     for (int i = 0; i < 2 * kDown; ++i) {
@@ -95,7 +99,7 @@ class MmaCore {
       for (int j = 0; j < 4 * kAcross; j += 4) {
 #pragma unroll
         for (int c = 0; c < 4; ++c) {
-          visit(i / 2 * 32 + lane / 4 * 4 + i % 2 * 2 + c / 2, j * 8 + lane % 4 * 8 + c % 2 * 4,
+          visit(i / 2 * 32 + i % 2 * 2 + c / 2, j * 8 + c % 2 * 4,
                 Quad<float>{
                     {sums_[i][j][c], sums_[i][j + 1][c], sums_[i][j + 2][c], sums_[i][j + 3][c]}});
         }

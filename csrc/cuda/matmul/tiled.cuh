@@ -49,7 +49,7 @@ class TiledBlock {
     with_layouts(problem_.a.deep, problem_.b.deep, [&](auto deep_a, auto deep_b) {
       accumulate<decltype(deep_a)::value, decltype(deep_b)::value>();
     });
-    if (problem_.operands_ready) await_earlier_kernels();
+    if (reads_early()) await_earlier_kernels();
     __syncthreads();
     if constexpr (ptx::kHasClusters) {
       if (division_.cluster) {
@@ -69,8 +69,14 @@ class TiledBlock {
                          FmaCore<T, kWarpRows, kWarpCols>>;
   // The threads that share each column of b when they add it up.
   static constexpr int kShares = kThreads / kCols;
-  // Runs that a thread has in flight in the epilogue.
-  static constexpr int kBatch = kRows * kCols < 16 * kThreads ? 1 : 16 / sizeof(T);
+  // Runs that a thread has in flight in the epilogue. Older cards would spill with as many.
+  static constexpr int kInFlight = (ptx::kArchitecture >= 90 ? 16 : 8) / sizeof(T);
+  static constexpr int kBatch = kRows * kCols < 16 * kThreads ? 1 : kInFlight;
+
+  // Launches overlap only from compute capability 9.0.
+  FASTNN_DEVICE bool reads_early() const {
+    return ptx::kArchitecture >= 90 && problem_.operands_ready;
+  }
 
   static FASTNN_DEVICE T* sums_at(int slice, int row, int col) {
     return dynamic_shared<T>() + slice * kSumsSize + padded<kCols, Arithmetic::kSumsGap>(row, col);
@@ -115,7 +121,7 @@ class TiledBlock {
     Arithmetic core;
     T column_sum = 0;
     // The fence drops what the L1 cache still holds of the operands' earlier contents.
-    problem_.operands_ready ? __threadfence() : await_earlier_kernels();
+    reads_early() ? __threadfence() : await_earlier_kernels();
 #pragma unroll 1
     for (int done = 1 - stages, stage = 0, vacant = 0; done < count; ++done) {
       if (done >= 0) await_stage(stages);
@@ -135,8 +141,10 @@ class TiledBlock {
     }
 
     __syncthreads();
-    core.visit(lane, [&](int row, int col, const Quad<T>& sums) {
-      sums.store(sums_at(slice, warp_row + row, warp_col + col));
+    const Place own = Arithmetic::first_sum(lane);
+    T* first = sums_at(slice, warp_row + own.row, warp_col + own.col);
+    core.visit([&](int down, int across, const Quad<T>& sums) {
+      sums.store(first + padded<kCols, Arithmetic::kSumsGap>(down, across));
     });
     *column_sums_at(0, threadIdx.x) = column_sum;
   }
