@@ -154,8 +154,7 @@ void multiply_by_dots(const Job& job, Workspace& workspace) {
 void multiply_by_entries(const Job& job, Workspace& workspace) {
   alignas(64) Real sums[kTileRows * kSparseStrip];
   const Epilogue& epilogue = job.epilogue;
-  // Plain gradient descent leaves a row with no gradient as it is.
-  const bool skip_empty = epilogue.kind == Finish::update && epilogue.rule == Rule::sgd;
+
   // B is read in no order. If its rows are each read several times, a pass in order comes first.
   const bool reused = double(job.rows) * job.density > 4 && job.depth * kSparseStrip <= kScratchA;
   for (Index j = 0; j < job.cols; j += kSparseStrip) {
@@ -163,14 +162,11 @@ void multiply_by_entries(const Job& job, Workspace& workspace) {
     Matrix b = job.b.from(0, j);
     if (reused && b.row > kSparseStrip)
       b = packed(workspace.scratch, kSparseStrip, b, job.depth, cols);
-    for (Index i = 0, rows; i < job.rows; i += greatest(rows, 1)) {
+    for (Index i = 0; i < job.rows; i += kTileRows) {
       const SparseRow* const a = job.sparse_a + i;
+      const Index rows = least(kTileRows, job.rows - i);
       Index entries = 0;
-      for (rows = 0; rows < least(kTileRows, job.rows - i); ++rows) {
-        if (skip_empty && a[rows].first == a[rows].end) break;
-        entries += a[rows].end - a[rows].first;
-      }
-      if (rows == 0) continue;
+      for (Index r = 0; r < rows; ++r) entries += a[r].end - a[r].first;
       for (Index c = 0; c < cols && epilogue.kind != Finish::update; c += kStrip) {
         epilogue.prefetch(i, j + c, rows, cols - c);
       }

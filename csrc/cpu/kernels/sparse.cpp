@@ -58,6 +58,29 @@ void transpose(const SparseRow* from, Index rows, Index cols, const SparseMatrix
                  FASTNN_LAMBDA { *out[entry.column].end++ = {row, entry.value}; });
 }
 
+void scatter(const SparseRow* a, Index rows, const Matrix& b, Index cols, const Epilogue& epilogue,
+             Index first, Index end) {
+  alignas(64) Real term[kStrip];
+  const auto is_mine = [&](const Entry* e)
+                           FASTNN_LAMBDA { return first <= e->column && e->column < end; };
+  for (Index j = 0; j < cols; j += kStrip) {
+    const Index width = least(kStrip, cols - j);
+    for (Index r = 0; r < rows; ++r) {
+      for (const Entry* entry = a[r].first; entry < a[r].end; ++entry) {
+        if (is_mine(entry)) epilogue.prefetch(entry->column, j, 1, width);
+      }
+      const Real* const row = b.at(r, j);
+      for (const Entry* entry = a[r].first; entry < a[r].end; ++entry) {
+        if (!is_mine(entry)) continue;
+        each_vector(width, [&](Index c, auto lanes) FASTNN_LAMBDA {
+          store(term + c, lanes.load(row + c) * entry->value);
+        });
+        finish(epilogue, entry->column, j, term, 0, 1, width);
+      }
+    }
+  }
+}
+
 void multiply_sparse(const SparseRow* a, Index rows, const Matrix& b, Index cols, Real* c) {
   const int vectors = int(ceil_div(cols, kLanes)), tail = int(cols % kLanes);
   unrolled<kSparseVectors>([&](auto v) FASTNN_LAMBDA {

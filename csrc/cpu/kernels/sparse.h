@@ -1,7 +1,7 @@
 // Rows that hold only their non-zero entries, and their product with a dense matrix.
 #pragma once
 
-#include "cpu/kernels/matrix.h"
+#include "cpu/kernels/epilogue.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
@@ -26,5 +26,10 @@ constexpr int kSparseStrip = kSparseVectors * kLanes;
 // Entries in order of column are added just as a dense product adds them, so that skipping zeros
 // changes no result.
 void multiply_sparse(const SparseRow* a, Index rows, const Matrix& b, Index cols, Real* c);
+
+// Applies `epilogue` to each term of a.T @ b in turn, for the rows of that product from `first` up
+// to `end`. Where the epilogue is linear, this stands for the product and visits no empty row.
+void scatter(const SparseRow* a, Index rows, const Matrix& b, Index cols, const Epilogue& epilogue,
+             Index first, Index end);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

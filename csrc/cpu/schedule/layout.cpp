@@ -90,17 +90,23 @@ int threads_for_steps(const Plan& plan, double cycles) {
   return threads_for(bytes <= kCoreCacheBytes ? cycles - 1.5 * double(bytes) : cycles);
 }
 
-Layout layout_training(const Plan& plan, const Examples& examples, Index batch) {
+Layout layout_training(const Plan& plan, const Examples& examples, const Training& training) {
+  const Index batch = training.batch_size;
   Layout layout{body_size(plan, batch), batch, 1};
   // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
   const double head = 2.5 * head_cycles(plan, layout.body, batch);
   for (Index& n = layout.pieces; n < 64; n *= 2) {
-    const Index fewest_rows = n == 1 ? 48 : n < 8 ? 96 : 256;
+    const Index fewest_rows = n == 1 ? (head > 12 * kCyclesPerShare ? 24 : 48) : n < 8 ? 96 : 256;
     if (batch < 2 * n * fewest_rows || head < 4 * double(n) * kCyclesPerShare) break;
   }
   layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
 
   consider_zeros(layout, plan, examples, true);
+  const bool mostly_unused =
+      examples.compression.row_starts && layout.density * double(batch) < 0.5;
+  layout.scatters = training.optimizer.rule == Rule::sgd &&
+                    (layout.body || layout.is_one_block()) &&
+                    (mostly_unused || (batch == 1 && layout.density < 0.5));
 
   const double body = 3 * pass_cycles(plan, 0, layout.body, batch + 4);
   const double shares = layout.body ? body / (2 * kCyclesPerShare * layout.body) : 0;

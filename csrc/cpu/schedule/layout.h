@@ -22,11 +22,15 @@ struct Layout {
   bool skips_zeros;  // in the first stage's input
   double density;
 
+  // Whether plain gradient descent applies each entry's term on its own, in time that does not grow
+  // with the inputs. That rounds differently unless a batch is one row.
+  bool scatters;
+
   // A lone block has the head's whole gradient, so its products can apply the update themselves.
   FASTNN_INLINE bool is_one_block() const { return pieces == 1 && batch <= block; }
 };
 
-Layout layout_training(const Plan& plan, const Examples& examples, Index batch);
+Layout layout_training(const Plan& plan, const Examples& examples, const Training& training);
 Layout layout_inference(const Plan& plan, const Examples& examples);
 
 // The threads for a call of about `cycles`, where the weights change from each call to the next.

@@ -65,6 +65,7 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
     Buffers buffers = make_buffers(arena, plan, layout.skips_zeros, last, input_rows, with_deltas);
     if (layout.skips_zeros) buffers.sparse_input = make_sparse(arena, input_rows, entries);
     buffers.density = layout.density;
+    buffers.scatters = layout.scatters;
     return buffers;
   };
   const Buffers shared = layout.body ? with_input(layout.body) : Buffers{};

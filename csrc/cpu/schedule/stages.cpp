@@ -18,6 +18,37 @@ void backward_rows(const Stage& stage, const Matrix& y, const Matrix& delta, con
   rescale(delta, Real(stage.scale), 0, out, rows, stage.outputs);
 }
 
+// `input` holds the sparse form of `x`, if there is one.
+void weight_gradients(const Crew& crew, const Weights* weights, const Stage& stage,
+                      const Buffers& input, const Matrix& x, const Matrix& delta, Index rows,
+                      const Sink& sink) {
+  const Epilogue epilogue = sink.epilogue(weights, stage.kernel);
+  const bool has_bias = stage.bias != kAbsent;
+  const Job sums = column_sums_job(delta, rows, stage.outputs,
+                                   has_bias ? sink.epilogue(weights, stage.bias) : Epilogue{});
+  const SparseRow* const entries = input.sparse_input.rows;
+  if (entries && input.scatters) {
+    const double cycles = input.density * double(rows) * (30 + double(stage.outputs) / 4);
+    crew.each_span(stage.inputs, cycles, 1, [&](Index first, Index count) {
+      scatter(entries, rows, delta, stage.outputs, epilogue, first, first + count);
+      if (has_bias && first == 0) multiply(sums, crew.workspace);
+    });
+    return;
+  }
+  const bool flip = weights[stage.kernel].is_transposed();
+  const Job job{(flip ? delta : x).transposed(),
+                flip ? x : delta,
+                flip ? stage.outputs : stage.inputs,
+                flip ? stage.inputs : stage.outputs,
+                rows,
+                Method::tiles,
+                epilogue,
+                input.sparse_transposed.rows,
+                input.density};
+  const Transposition transposition{entries, input.sparse_transposed};
+  crew.multiply(job, has_bias ? &sums : nullptr, entries ? &transposition : nullptr);
+}
+
 }  // namespace
 
 Weights* view_weights(Arena& arena, const Plan& plan) {
@@ -77,36 +108,17 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
       continue;
     }
 
-    const Weights& kernel = weights[stage.kernel];
     if (below) {  // this reads the kernel, so it comes before the update
       const bool dots = rows <= kFewRows && stage.outputs > 2 * kLanes;
       crew.multiply({delta,
-                     kernel.value.transposed(),
+                     weights[stage.kernel].value.transposed(),
                      rows,
                      stage.inputs,
                      stage.outputs,
                      dots ? Method::dots : Method::tiles,
                      {.kind = Finish::slope, .out = below, .activation = before, .other = x}});
     }
-    const bool flip = kernel.is_transposed(), sparse = i == 0 && buffers.sparse_input.rows;
-    const Job job{(flip ? delta : x).transposed(),
-                  flip ? x : delta,
-                  flip ? stage.outputs : stage.inputs,
-                  flip ? stage.inputs : stage.outputs,
-                  rows,
-                  Method::tiles,
-                  sink.epilogue(weights, stage.kernel),
-                  sparse ? buffers.sparse_transposed.rows : nullptr,
-                  buffers.density};
-    const Transposition input{buffers.sparse_input.rows, buffers.sparse_transposed};
-    const Transposition* const transposition = sparse ? &input : nullptr;
-    if (stage.bias == kAbsent) {
-      crew.multiply(job, nullptr, transposition);
-    } else {
-      const Job sums =
-          column_sums_job(delta, rows, stage.outputs, sink.epilogue(weights, stage.bias));
-      crew.multiply(job, &sums, transposition);
-    }
+    weight_gradients(crew, weights, stage, i == 0 ? buffers : Buffers{}, x, delta, rows, sink);
   }
 }
 

@@ -25,6 +25,7 @@ struct Buffers {
   SparseMatrix sparse_input;
   SparseMatrix sparse_transposed;  // room for each thread's own transposition of that
   double density;
+  bool scatters;  // as in Layout
 };
 
 // Where gradients go: into the optimizer, or stored in or added to `gradients`, which are stored

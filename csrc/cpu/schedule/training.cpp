@@ -67,7 +67,7 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
                        const Objective& objective, const Training& training) {
   Arena arena;
   const Index batch = training.batch_size, steps = ceil_div(examples.count, batch);
-  const Layout layout = layout_training(plan, examples, batch);
+  const Layout layout = layout_training(plan, examples, training);
   const WorkingSet working_set(arena, plan, training, layout, steps);
   const Pass pass(arena, plan, working_set.weights(), examples, layout, true);
   const bool fused = layout.is_one_block();
