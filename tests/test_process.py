@@ -293,3 +293,18 @@ def test_no_kernel_reads_past_the_ends_of_its_arrays():
         print("survived")
     """
     assert run(code).endswith("survived")
+
+
+@pytest.mark.parametrize("call", ["model.predict(x[:200])", "model.fit(x, y, verbose=0)"])
+def test_a_daemon_thread_at_work_does_not_spoil_the_exit(call):
+    code = f"""
+        from networks import classifier, table
+        model, (x, y) = classifier(inputs=100, hidden=256), table(20_000, 100)
+        def work():
+            while True:
+                {call}
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.2)
+        print("done")
+    """
+    assert [run(code) for _ in range(3)] == ["done"] * 3

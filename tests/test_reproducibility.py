@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 
+import joblib
 import numpy as np
 import pytest
 
@@ -137,3 +138,17 @@ def test_trying_thread_counts_within_an_epoch_changes_no_bit(threads):
             loss = model.fit(x, y, 24, verbose=0).history["loss"]
         results.append([*state(model), np.array(loss)])
     assert_identical(results[1], results[0])
+
+
+@pytest.mark.parametrize("mode", [None, "r"])
+def test_a_model_from_joblib_trains_on_even_if_it_is_mapped_read_only(tmp_path, mode):
+    model, (x, y) = classifier(), table()
+    model.fit(x, y, verbose=0)
+    model.backward(model.forward(x))
+    joblib.dump(model, tmp_path / "model")
+    twin = joblib.load(tmp_path / "model", mmap_mode=mode)
+    for each in model, twin:
+        each.fit(x, y, verbose=0)
+        each.backward(each.forward(x))
+    assert_same_state(twin, model)
+    assert_identical(twin.gradients, model.gradients)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pybind11/pybind11.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <exception>
@@ -32,33 +33,60 @@ class Call {
   template <class Work>
   void run(Work&& work) {
     {
-      py::gil_scoped_release unlocked;
+      const Unlocked unlocked(*this);
       work(context_);
     }
     if (failure_) std::rethrow_exception(failure_);
   }
 
  private:
+  // Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which
+  // would abort the process here. The thread waits for the end instead.
+  [[noreturn]] static void wait_for_exit() {
+    for (;;) pause();
+  }
+
+  void unlock() { thread_ = PyEval_SaveThread(); }
+  void lock() {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      wait_for_exit();
+    }
+  }
+
+  template <void (Call::*kEnter)(), void (Call::*kLeave)()>
+  struct Scope {
+    Call& call;
+    explicit Scope(Call& owner) : call(owner) { (call.*kEnter)(); }
+    ~Scope() { (call.*kLeave)(); }
+  };
+  using Unlocked = Scope<&Call::unlock, &Call::lock>;
+  using Locked = Scope<&Call::lock, &Call::unlock>;
+
   static void* allocate(void* caller, std::size_t bytes) {
     Call& call = *static_cast<Call*>(caller);
-    py::gil_scoped_acquire locked;
+    const Locked locked(call);
     return to_tensor(call.memory_.emplace_back(call.allocator_(bytes))).data;
   }
 
   static bool keep_going(void* caller, Index rows_done) {
     Call& call = *static_cast<Call*>(caller);
     if (call.failure_) return false;
-    py::gil_scoped_acquire locked;
+    const Locked locked(call);
     try {
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();
       if (!call.progress_.is_none()) call.progress_(rows_done);
     } catch (const std::exception&) {
       call.failure_ = std::current_exception();
+    } catch (...) {
+      wait_for_exit();
     }
     return !call.failure_;
   }
 
   Context context_{0, nullptr, allocate, keep_going, this};
+  PyThreadState* thread_ = nullptr;
   py::handle progress_;
   py::object allocator_;
   std::vector<py::object> memory_;

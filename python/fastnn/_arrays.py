@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastnn._device import Array, Device, device_of
+from fastnn._device import CPU, Array, Device, device_of
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
@@ -65,6 +65,11 @@ def writable(device: Device, value: object, name: str) -> Array:
     if not getattr(array.flags, "writeable", True):
         raise ValueError(f"{name} is read-only")
     return array
+
+
+def owned(arrays: list[Array]) -> list[Array]:
+    """Unpickled arrays, made safe to update: joblib hands out read-only memory maps."""
+    return [a if getattr(a.flags, "writeable", True) else CPU.keep(a) for a in arrays]
 
 
 def require_device(device: Device, value: object, name: str) -> None:

@@ -16,6 +16,7 @@ from fastnn._arrays import (
     clean,
     native_precision,
     numeric,
+    owned,
     require_device,
     whole_number,
 )
@@ -242,7 +243,7 @@ class Stack:
         return {**self.__dict__, "_graph": shape, "_tape": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update(state, _gradients=owned(state["_gradients"]))
         self._graph = state["_graph"] and self._plan(self._layers, state["_graph"])
 
     def _move_state(self, target: Device, parameters: list[Array]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastnn import _initializers
 from fastnn._activations import activation_name
-from fastnn._arrays import DType, clean, numeric, real_number, whole_number
+from fastnn._arrays import DType, clean, numeric, owned, real_number, whole_number
 from fastnn._device import CPU, Array, Device, device_of, to_host
 
 __all__ = ["Activation", "Dense", "Flatten", "Input", "Layer", "Rescaling", "Softmax"]
@@ -47,6 +47,9 @@ class Layer:
 
     def count_params(self) -> int:
         return sum(weight.size for weight in self.weights)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, weights=owned(state["weights"]))
 
     def _output_shape(self, shape: Shape) -> Shape:
         """The shape that an input of `shape` becomes. Raises if the layer cannot take it."""

@@ -211,10 +211,22 @@ class Sequential(Stack):
     def _shuffle_seed(self) -> int:
         return (_first_shuffle_seed(self._seed) + self._epochs_trained) % 2**64
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "is_bound": self._bound_optimizer() is not None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        is_bound = state.pop("is_bound")
+        super().__setstate__(state)
+        if is_bound:  # not every pickler keeps two references to one array as one
+            self._compiled()[0]._parameters = self.parameters
+
+    def _bound_optimizer(self) -> optimizers.Optimizer | None:
+        """The optimizer, if it holds state for these weights."""
+        weights = [weight for layer in self._layers for weight in layer.weights]
+        return self.optimizer if self.optimizer and self.optimizer._owns(weights) else None
+
     def _move_state(self, target: Device, parameters: list[Array]) -> None:
-        optimizer = self.optimizer
-        current = [weight for layer in self._layers for weight in layer.weights]
-        if optimizer is not None and optimizer._owns(current):
+        if optimizer := self._bound_optimizer():
             optimizer._follow(parameters, target)
 
 

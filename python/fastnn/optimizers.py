@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from fastnn import _cpu
 from fastnn._arrays import (
@@ -11,6 +12,7 @@ from fastnn._arrays import (
     FLOAT64,
     clean,
     numeric,
+    owned,
     real_number,
     require_device,
     writable,
@@ -58,6 +60,9 @@ class Optimizer:
                 if dense is not parameter:
                     parameter[...] = dense
         self.iterations += 1
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _slots=[owned(slot) for slot in state["_slots"]])
 
     def _settings(self) -> tuple[str, float, float, float]:
         """The native rule's name, beta1, beta2 and epsilon."""
