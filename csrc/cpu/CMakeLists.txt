@@ -2,8 +2,9 @@ option(FASTNN_OPENMP "Use several threads where the compiler has OpenMP" ON)
 
 pybind11_add_module(_cpu NO_EXTRAS
   ../bindings/cpu_module.cpp ../bindings/shortcuts.cpp
-  arena.cpp dispatch.cpp team.cpp thread_limit.cpp thread_trial.cpp)
-target_link_libraries(_cpu PRIVATE fastnn_bindings)
+  arena.cpp dispatch.cpp team.cpp thread_limit.cpp thread_trial.cpp workers.cpp)
+find_package(Threads REQUIRED)
+target_link_libraries(_cpu PRIVATE fastnn_bindings Threads::Threads)
 if(CMAKE_BUILD_TYPE STREQUAL "Release")
   pybind11_strip(_cpu)
 endif()

@@ -1,23 +1,12 @@
-// OpenMP starts the threads. All waiting happens here, because OpenMP's own barriers can spin for
-// milliseconds, which starves the thread they wait for when cores are shared.
-#include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <thread>
 #include <vector>
 
 #include "cpu/float_mode.h"
 #include "cpu/threads.h"
-
-#ifdef _OPENMP
-#include <omp.h>
-#include <pthread.h>
-#endif
+#include "cpu/waiting.h"
+#include "cpu/workers.h"
 
 namespace fastnn::cpu {
-
-using Clock = std::chrono::steady_clock;
-using namespace std::chrono_literals;
 
 // Two cache lines, as some processors fetch them in pairs.
 struct alignas(128) Counter {
@@ -35,73 +24,16 @@ struct TeamState {
   FloatMode::Bits caller_mode;
   Clock::time_point next_report;
   std::vector<Member> members;
-  Counter departed;
+
   alignas(128) std::atomic<Status> status{Status::ok};
 };
 
 namespace {
 
-constexpr auto kReportInterval = 100ms;
+constexpr std::chrono::milliseconds kReportInterval(100);
 
-void pause() {
-#ifdef __x86_64__
-  _mm_pause();
-#else
-  asm volatile("isb");
-#endif
-}
-
-// A pause takes 10 to 40 nanoseconds.
+// The pauses to wait for a thread that has not taken its piece: several microseconds.
 constexpr int kPatience = 400;
-
-template <class Ready>
-bool spin(const Ready& ready, int pauses = 24) {
-  for (int i = 0; i < pauses; ++i) {
-    if (ready()) return true;
-    pause();
-  }
-  return false;
-}
-
-template <class Ready>
-void wait_until(const Ready& ready) {
-  if (spin(ready)) return;
-  const auto start = Clock::now();
-  while (!spin(ready)) {
-    const auto waited = Clock::now() - start;
-    if (waited > 1ms) {
-      std::this_thread::sleep_for(50us);
-    } else if (waited > 10us) {
-      std::this_thread::yield();
-    }
-  }
-}
-
-#ifdef _OPENMP
-
-// The threads now working, over all calls. Calls from several Python threads share the limit.
-std::atomic<int> busy_threads{0};
-
-// libgomp's pooled threads do not survive a fork, and the child would wait for them for ever.
-const int kForkHandlers = pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr,
-                                         [] { busy_threads = 0; });
-
-class Reservation {
- public:
-  explicit Reservation(int wanted) {
-    const int others = busy_threads.fetch_add(wanted);
-    if (wanted > 1 && others > 0) {
-      const int granted = std::clamp(thread_limit() - others, 1, wanted);
-      busy_threads -= wanted - granted;
-      wanted = granted;
-    }
-    threads = wanted;
-  }
-  ~Reservation() { busy_threads -= threads; }
-  int threads;
-};
-
-#endif
 
 }  // namespace
 
@@ -173,27 +105,21 @@ Status run_team(const TeamOptions& options, void (*call)(const void*, Team&), co
     state.caller = options.interruptible;
     state.next_report = Clock::now() + kReportInterval;
   }
-  const auto work = [&](int thread, int size) {
+  int size = 1;
+  const auto work = [&](int thread) {
     const FloatMode mode(state.caller_mode |
                          (options.flush_subnormals ? FloatMode::kFlushSubnormals : 0));
     Team team(state, thread, size);
     call(body, team);
   };
-#ifdef _OPENMP
-  const Reservation reservation(options.threads);
-  if (reservation.threads > 1) {
-    state.members = std::vector<Member>(reservation.threads);
-#pragma omp parallel num_threads(reservation.threads)
-    {
-      const int size = omp_get_num_threads();
-      work(omp_get_thread_num(), size);
-      ++state.departed.value;
-      wait_until([&] { return state.departed.value == size; });
-    }
-    return state.status;
+  {
+    Helpers helpers(options.threads);
+    size = helpers.threads();
+    if (size > 1) state.members = std::vector<Member>(size);
+    helpers.start([](const void* w, int thread) { (*static_cast<decltype(&work)>(w))(thread); },
+                  &work);
+    work(0);
   }
-#endif
-  work(0, 1);
   return state.status;
 }
 

@@ -152,7 +152,8 @@ void multiply_by_dots(const Job& job, Workspace& workspace) {
 }
 
 void multiply_by_entries(const Job& job, Workspace& workspace) {
-  alignas(64) Real sums[kTileRows * kSparseStrip];
+  alignas(64) Real sums[kSparseRows * kSparseStrip];
+  const Index group = job.depth > kSumBlock ? kSparseRows : kTileRows;
   const Epilogue& epilogue = job.epilogue;
 
   // B is read in no order. If its rows are each read several times, a pass in order comes first.
@@ -162,15 +163,16 @@ void multiply_by_entries(const Job& job, Workspace& workspace) {
     Matrix b = job.b.from(0, j);
     if (reused && b.row > kSparseStrip)
       b = packed(workspace.scratch, kSparseStrip, b, job.depth, cols);
-    for (Index i = 0; i < job.rows; i += kTileRows) {
+    for (Index i = 0; i < job.rows; i += group) {
       const SparseRow* const a = job.sparse_a + i;
-      const Index rows = least(kTileRows, job.rows - i);
+      const Index rows = least(group, job.rows - i);
       Index entries = 0;
       for (Index r = 0; r < rows; ++r) entries += a[r].end - a[r].first;
       for (Index c = 0; c < cols && epilogue.kind != Finish::update; c += kStrip) {
         epilogue.prefetch(i, j + c, rows, cols - c);
       }
-      workspace.lookahead.advance(4 * entries + 24 * rows);
+      for (Index r = 0; r < rows; r += kTileRows)
+        workspace.lookahead.advance(24 * entries / rows + 144);
       multiply_sparse(a, rows, b, cols, sums);
       for (Index c = 0; c < cols; c += kStrip) {
         finish(epilogue, i, j + c, sums + c, kSparseStrip, rows, least(kStrip, cols - c));

@@ -12,25 +12,39 @@ void sparse_kernel(const SparseRow* a, Index rows, const Matrix& b, Last last, R
   unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
     tops[v] = kStrip < kSparseStrip ? b.at(0, v * kLanes) : b.data + v * kLanes;
   });
-  for (Index r = 0; r < rows; ++r, c += kSparseStrip) {
-    Vec total[kVectors];
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { total[v] = 0; });
-    for (const Entry *entry = a[r].first, *const end = a[r].end; entry < end;) {
-      Vec sums[kVectors];
-      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
-      const Int block_last = entry->column | Int(kSumBlock - 1);
-      do {
-        __builtin_prefetch(entry + 256);  // the entries may come from another thread
-        const Vec factor = entry->value;
-        const Index at = entry->column * stride;
-        unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
-          sums[v] =
-              fma(factor, v + 1 < kVectors ? load(tops[v] + at) : last.load(tops[v] + at), sums[v]);
-        });
-      } while (++entry < end && entry->column <= block_last);
-      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { total[v] = total[v] + sums[v]; });
+  // Sums one block of a row's entries into `out`, and returns where the next block starts.
+  const auto sum_block = [&](const Entry* entry, const Entry* end, Real* out,
+                             bool add) FASTNN_LAMBDA {
+    Vec sums[kVectors];
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
+    const Int block_last = entry < end ? entry->column | Int(kSumBlock - 1) : 0;
+    for (; entry < end && entry->column <= block_last; ++entry) {
+      __builtin_prefetch(entry + 256);  // the entries may come from another thread
+      const Vec factor = entry->value;
+      const Index at = entry->column * stride;
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+        sums[v] =
+            fma(factor, v + 1 < kVectors ? load(tops[v] + at) : last.load(tops[v] + at), sums[v]);
+      });
     }
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { store(c + v * kLanes, total[v]); });
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+      store(out + v * kLanes, add ? load(out + v * kLanes) + sums[v] : sums[v]);
+    });
+    return entry;
+  };
+  // The rows take turns, a block each, so that they share that block of B while it is in L1.
+  const Entry* next[kSparseRows];
+  bool more = false;
+  for (Index r = 0; r < rows; ++r) {
+    next[r] = sum_block(a[r].first, a[r].end, c + r * kSparseStrip, false);
+    more |= next[r] < a[r].end;
+  }
+  while (more) {
+    more = false;
+    for (Index r = 0; r < rows; ++r) {
+      if (next[r] < a[r].end) next[r] = sum_block(next[r], a[r].end, c + r * kSparseStrip, true);
+      more |= next[r] < a[r].end;
+    }
   }
 }
 

@@ -17,11 +17,12 @@ struct SparseMatrix {
 // `to` has room for all the entries. Each of its rows comes out in order of column.
 void transpose(const SparseRow* from, Index rows, Index cols, const SparseMatrix& to);
 
-// Four sums in flight match the rate at which L1 delivers B, and L2 delivers it no faster.
+// Each FMA needs a load of its own, so four sums in flight are nearly enough.
 constexpr int kSparseVectors = 4;
 constexpr int kSparseStrip = kSparseVectors * kLanes;
+constexpr Index kSparseRows = 32;
 
-// c = a @ b, for up to kSparseStrip columns of `b`. Each row of `c` is kSparseStrip long.
+// c = a @ b, for up to kSparseRows rows and kSparseStrip columns. Each row of `c` is that long.
 //
 // Entries in order of column are added just as a dense product adds them, so that skipping zeros
 // changes no result.

@@ -1,6 +1,7 @@
-// Predicting and evaluating. Both read the weights where they are.
+// Predicting and evaluating.
 #include "cpu/schedule/entries.h"
 #include "cpu/schedule/pass.h"
+#include "cpu/schedule/working_set.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
@@ -10,9 +11,12 @@ template <class Use>
 Outcome infer(const Context& context, const Plan& plan, const Examples& examples, const Use& use) {
   Arena arena;
   const Layout layout = layout_inference(plan, examples);
-  const Pass pass(arena, plan, view_weights(arena, plan), examples, layout, false);
+  const Index uses = examples.count / (layout.body ? layout.batch : layout.block * layout.threads);
+  const WorkingSet working_set(arena, plan, nullptr, layout, uses);
+  const Pass pass(arena, plan, working_set.weights(), examples, layout, false);
   return pass.outcome(run_team({layout.threads, false, &context}, [&](Team& team) {
     Workspace workspace(pass.scratch(team));
+    working_set.load({team, workspace});
     for (Index first = 0; first < examples.count; first += layout.batch) {
       if (first && !team.keep_going()) break;
       pass.forward({team, workspace}, first, least(layout.batch, examples.count - first),

@@ -68,7 +68,7 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
   Arena arena;
   const Index batch = training.batch_size, steps = ceil_div(examples.count, batch);
   const Layout layout = layout_training(plan, examples, training);
-  const WorkingSet working_set(arena, plan, training, layout, steps);
+  const WorkingSet working_set(arena, plan, &training, layout, steps);
   const Pass pass(arena, plan, working_set.weights(), examples, layout, true);
   const bool fused = layout.is_one_block();
   const PartialGradients partials(arena, pass.head, fused ? 0 : layout.pieces);

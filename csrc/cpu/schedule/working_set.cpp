@@ -6,7 +6,7 @@ namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
 // Copying in and out costs about as much as one step on a small batch.
-constexpr Index kStepsWorthCopying = 4;
+constexpr Index kUsesWorthCopying = 4;
 
 enum class Order { rows, strips, transposed };
 
@@ -28,24 +28,24 @@ Weights make_weights(Arena& arena, const Tensor& shape, Order order, int slots) 
 
 }  // namespace
 
-WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training& training,
-                       const Layout& layout, Index steps)
+WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training* training,
+                       const Layout& layout, Index uses)
     : plan_(plan),
       training_(training),
+      slots_(training ? slot_count(training->optimizer.rule) : 0),
       weights_(view_weights(arena, plan)),
-      is_copy_(steps >= kStepsWorthCopying) {
-  const int slots = slot_count(training.optimizer.rule);
+      is_copy_(uses >= kUsesWorthCopying) {
   const auto prepare = [&](int p, Order order) {
     if (p == kAbsent) return;
-    for (int s = 0; s < slots; ++s) weights_[p].slots[s] = view(training.slots[s][p]).data;
-    if (is_copy_) weights_[p] = make_weights(arena, plan.parameters[p], order, slots);
+    for (int s = 0; s < slots_; ++s) weights_[p].slots[s] = view(training->slots[s][p]).data;
+    if (is_copy_) weights_[p] = make_weights(arena, plan.parameters[p], order, slots_);
   };
   for (int i = 0; i < plan.stage_count; ++i) {
     const Stage& stage = plan.stages[i];
     const bool narrow = is_narrow(stage.outputs, stage.inputs) && !(i == 0 && layout.skips_zeros);
-    prepare(stage.kernel, i < layout.body ? Order::strips
-                          : narrow        ? Order::transposed
-                                          : Order::rows);
+    // The team cuts a body's gradient by strips. A head's is summed, which needs plain rows.
+    const Order order = narrow ? Order::transposed : training ? Order::rows : Order::strips;
+    prepare(stage.kernel, training && i < layout.body ? Order::strips : order);
     prepare(stage.bias, Order::rows);
   }
 }
@@ -81,8 +81,8 @@ void WorkingSet::transfer(const Crew& crew, bool to_caller) const {
       };
       if (cols.count == 0) continue;
       move(plan_.parameters[p], weights_[p].value.data);
-      for (int s = 0; s < slot_count(training_.optimizer.rule); ++s) {
-        move(training_.slots[s][p], weights_[p].slots[s]);
+      for (int s = 0; s < slots_; ++s) {
+        move(training_->slots[s][p], weights_[p].slots[s]);
       }
     }
   });

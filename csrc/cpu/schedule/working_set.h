@@ -1,7 +1,7 @@
-// The parameters and optimizer state during one call of train.
+// The parameters, and any optimizer state, during one call.
 //
-// A long call works on copies in the layout that the kernels like: a body kernel in contiguous
-// strips, a narrow head kernel transposed, all rows aligned and padded. A short call works on the
+// A long call works on copies in the layout that the kernels like: a wide kernel in contiguous
+// strips, a narrow one transposed, all rows aligned and padded. A short call works on the
 // caller's arrays. The results are the same.
 #pragma once
 
@@ -12,8 +12,9 @@ namespace fastnn::cpu::FASTNN_BUILD {
 
 class WorkingSet {
  public:
-  WorkingSet(Arena& arena, const Plan& plan, const Training& training, const Layout& layout,
-             Index steps);
+  // `training` is null for inference. Each thread will read the weights about `uses` times.
+  WorkingSet(Arena& arena, const Plan& plan, const Training* training, const Layout& layout,
+             Index uses);
 
   FASTNN_INLINE const Weights* weights() const { return weights_; }
 
@@ -26,7 +27,8 @@ class WorkingSet {
   void transfer(const Crew& crew, bool to_caller) const;
 
   const Plan& plan_;
-  const Training& training_;
+  const Training* const training_;
+  const int slots_;
   Weights* const weights_;
   const bool is_copy_;
 };
