@@ -63,17 +63,21 @@ struct Pool {
     while (workers.size() < size) added.push_back(&workers.emplace_back());
 #ifdef _OPENMP
     if (added.empty()) return;
-    const auto host = [added] {
+    std::atomic<bool> started{false};
+    const auto host = [added, &started] {
       // OMP_PROC_BIND would put thread 0 in the caller's place, so then that thread only waits.
       const int first = omp_get_proc_bind() != omp_proc_bind_false;
 #pragma omp parallel num_threads(first + added.size())
       {
-        if (const int index = omp_get_thread_num() - first; index >= 0) added[index]->serve();
+        const int thread = omp_get_thread_num();
+        if (thread == 0) started = true;
+        if (thread >= first) added[thread - first]->serve();
         for (;;) pause();
       }
     };
     try {
       std::thread(host).detach();
+      wait_until([&] { return started.load(); });
     } catch (const std::system_error&) {
       // Callers do the work of helpers that never come.
     }
