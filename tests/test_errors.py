@@ -256,3 +256,34 @@ def test_two_models_cannot_share_an_optimizer(device):
         with pytest.raises(ValueError, match="belongs to other parameters"):
             call(X, Y)
     assert_same_state(second, before)
+
+
+@pytest.mark.parametrize("call", ["fit", "train_on_batch", "evaluate", "predict", "forward"])
+def test_bad_first_data_leaves_a_model_unbuilt(call):
+    def fresh():
+        model = nn.Sequential([nn.Dense(4, "relu"), nn.Dense(3)], seed=0)
+        model.compile("adam", "cross_entropy")
+        return model
+
+    model, untouched, (x, y) = fresh(), fresh(), table()
+    bad = np.column_stack([x, np.full(len(x), np.nan)])
+    with pytest.raises(ValueError, match="nan at row 0, column 7"):
+        getattr(model, call)(*[bad] if call in ("predict", "forward") else [bad, y])
+    for each in model, untouched:
+        each.fit(x, y, verbose=0)
+    assert_same_state(model, untouched)
+
+
+@pytest.mark.parametrize("row", [[1, 1, 0], [0, 0, 0]])
+def test_labels_that_are_no_distribution_are_refused(device, row):
+    x, y = table()
+    labels = nn.to_categorical(y)
+    labels[17] = row
+    with pytest.raises(ValueError, match=f"row 17 of y adds up to {sum(row)}"):
+        classifier(device).fit(x, labels, verbose=0)
+
+
+def test_masked_entries_are_not_read():
+    x, _ = table()
+    with pytest.raises(ValueError, match="masked"):
+        classifier().predict(np.ma.masked_greater(x, 1))

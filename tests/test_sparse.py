@@ -144,3 +144,12 @@ def test_a_damaged_matrix_is_refused(field, position, value):
     getattr(x, field)[position] = value
     with pytest.raises(ValueError, match="damaged"):
         classifier().predict(x)
+
+
+def test_one_full_row_does_not_size_every_row(rng):
+    rows = width = 100_000
+    x = sparse.vstack([sparse.csr_array(np.ones((1, width))), sparse.eye(rows - 1, width)], "csr")
+    model = network("cpu", width, 2, "sgd")
+    y = rng.integers(3, size=rows)
+    before = model.evaluate(x, y).loss
+    assert model.fit(x, y, rows, verbose=0).history["loss"] == pytest.approx([before], 1e-6)

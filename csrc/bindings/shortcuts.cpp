@@ -46,14 +46,29 @@ struct Argument {
   }
 };
 
+// A new array. A large one starts a cache line, so that no vector store is split between two.
+py::object make_array(DType type, int rank, const py::ssize_t* shape) {
+  const py::dtype dtype = type == DType::float32 ? py::dtype::of<float>() : py::dtype::of<double>();
+  py::ssize_t bytes = dtype.itemsize();
+  for (int axis = 0; axis < rank; ++axis) {
+    if (__builtin_mul_overflow(bytes, shape[axis], &bytes)) throw std::bad_alloc();
+  }
+  if (bytes >= 32 << 10) {
+    py::array_t<std::uint8_t> memory(bytes + 64);
+    const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+    return py::array(dtype, {shape, shape + rank}, memory.data() + (-address & 63), memory);
+  }
+  auto& numpy = py::detail::npy_api::get();  // py::array would take longer than a small kernel
+  PyObject* array = numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, dtype.inc_ref().ptr(), rank,
+                                                shape, nullptr, nullptr, 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(array);
+}
+
 // Makes an array, has `kernel(context, tensor)` fill it, and returns it.
 template <class Kernel>
 py::object produce(DType type, int rank, const py::ssize_t* shape, const Kernel& kernel) {
-  const py::dtype dtype = type == DType::float32 ? py::dtype::of<float>() : py::dtype::of<double>();
-  auto& numpy = py::detail::npy_api::get();
-  const auto result = py::reinterpret_steal<py::object>(numpy.PyArray_NewFromDescr_(
-      numpy.PyArray_Type_, dtype.inc_ref().ptr(), rank, shape, nullptr, nullptr, 0, nullptr));
-  if (!result) throw py::error_already_set();
+  py::object result = make_array(type, rank, shape);
   const Tensor out = to_tensor(result);
   Call(py::none()).run([&](const Context& context) { kernel(context, out); });
   return result;
@@ -99,6 +114,24 @@ py::object column_sums(py::handle input) {
                  });
 }
 
+// Gives the gradient, or else the mean in an array of no dimensions.
+py::object loss(Loss kind, py::handle predictions, py::handle wanted, bool gradient) {
+  const Argument x(predictions), targets(wanted);
+  if (!x.is_flat_float()) return py::none();
+  const auto are_labels = [&] {
+    const auto* labels = static_cast<const std::uint64_t*>(targets.tensor.data);
+    return kind == Loss::cross_entropy && x.rank == 2 &&
+           targets.is_vector(DType::int64, x.tensor.rows) &&
+           *std::max_element(labels, labels + x.tensor.rows) < std::uint64_t(x.tensor.cols);
+  };
+  if (!targets.has_shape_of(x) && !are_labels()) return py::none();
+  return produce(x.tensor.dtype, gradient ? x.rank : 0, x.shape(),
+                 [&](const Context& context, const Tensor& out) {
+                   backend().loss(context, kind, x.tensor, targets.tensor,
+                                  gradient ? Tensor{} : out, gradient ? out : Tensor{});
+                 });
+}
+
 py::object predict(const Network& network, const std::vector<Tensor>& parameters,
                    py::handle features) {
   const Argument x(features);
@@ -122,6 +155,7 @@ void bind_shortcuts(py::module_& module) {
   module.def("try_activate", activate);
   module.def("try_bias_add", bias_add);
   module.def("try_column_sums", column_sums);
+  module.def("try_loss", loss);
   module.def("try_predict", predict);
 }
 

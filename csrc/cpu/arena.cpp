@@ -18,10 +18,16 @@ constexpr std::size_t kKeptBytes = 0;
 constexpr std::size_t kKeptBytes = 32 << 20;
 #endif
 
+struct OutOfMemory : std::bad_alloc {
+  const char* what() const noexcept override {
+    return "there is not enough memory for this call: use a smaller batch or model";
+  }
+};
+
 void* allocate(std::size_t bytes) {
   void* memory;
   const std::size_t alignment = bytes >= 2 * kHugePage ? kHugePage : kAlignment;
-  if (posix_memalign(&memory, alignment, bytes) != 0) throw std::bad_alloc();
+  if (posix_memalign(&memory, alignment, bytes) != 0) throw OutOfMemory();
 #ifdef MADV_HUGEPAGE  // fewer page faults and TLB misses, where the system allows it
   if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
@@ -56,7 +62,7 @@ Arena::~Arena() {
 }
 
 void* Arena::take_bytes(std::size_t bytes) {
-  if (bytes > PTRDIFF_MAX / 2) throw std::bad_alloc();
+  if (bytes > PTRDIFF_MAX / 2) throw OutOfMemory();
   const std::size_t rounded = (bytes + kAlignment - 1) / kAlignment * kAlignment;
   if (rounded < kKeptBytes - kept_.used) {
     if (!kept_.memory) kept_.memory = allocate(kKeptBytes);

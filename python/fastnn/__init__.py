@@ -3,7 +3,12 @@
 from fastnn import _runtime, datasets, layers, losses, models, ops, optimizers, utils
 from fastnn._runtime import get_num_threads, set_num_threads
 from fastnn.layers import Activation, Dense, Flatten, Input, Rescaling, Softmax
-from fastnn.losses import CategoricalCrossentropy, MeanSquaredError, SparseCategoricalCrossentropy
+from fastnn.losses import (
+    CategoricalCrossentropy,
+    CrossEntropy,
+    MeanSquaredError,
+    SparseCategoricalCrossentropy,
+)
 from fastnn.models import Sequential
 from fastnn.optimizers import SGD, Adam
 from fastnn.utils import to_categorical
@@ -15,6 +20,7 @@ __all__ = [
     "Activation",
     "Adam",
     "CategoricalCrossentropy",
+    "CrossEntropy",
     "Dense",
     "Flatten",
     "Input",

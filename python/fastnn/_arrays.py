@@ -13,6 +13,7 @@ from fastnn._device import CPU, Array, Device, device_of
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 _UINT8 = np.dtype(np.uint8)
+_ENCODE = "Number any text first, as np.unique(values, return_inverse=True) does"
 DType = np.dtype[Any]
 
 
@@ -20,6 +21,11 @@ def numeric(device: Device, value: object, name: str) -> Array:
     """`value`, which is on `device`, as an array of real numbers."""
     if value is None:
         raise TypeError(f"{name} must be an array, not None")
+    if type(value) is not np.ndarray:
+        if hasattr(value, "toarray"):
+            raise TypeError(f"{name} cannot be sparse: pass {name}.toarray()")
+        if hasattr(value, "filled") and np.ma.is_masked(value):
+            raise ValueError(f"{name} has masked entries: fill them, or leave their rows out")
     array = device.view(value)
     if array.dtype.kind in "fiub":
         return array
@@ -27,8 +33,9 @@ def numeric(device: Device, value: object, name: str) -> Array:
         try:
             return array.astype(FLOAT64)
         except (TypeError, ValueError) as error:
-            raise TypeError(f"{name} must hold real numbers: {error}") from None
-    raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+            raise TypeError(f"{name} must hold real numbers: {error}. {_ENCODE}") from None
+    advice = f". {_ENCODE}" if array.dtype.kind in "SUT" else ""
+    raise TypeError(f"{name} must hold real numbers, not {array.dtype}{advice}")
 
 
 def is_clean(array: Array, dtype: DType, *, strided: bool = False) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastnn import _cpu
+from fastnn import _cpu, ops
 from fastnn._arrays import DType, clean, feature_dtype, first_where, numeric, require_device
 from fastnn._device import CPU, Array, Device, device_of
 from fastnn._sparse import SparseRows, is_sparse
@@ -49,7 +49,13 @@ class Examples:
         if device is not CPU and self.home is not CPU:
             require_device(self.home, y, "y")
         with device:
-            targets = match_targets(device, numeric(device, y, "y"), (rows, *shape), dtype, loss)
+            targets = numeric(device, y, "y")
+            if targets.shape[:1] not in ((), (rows,)):
+                raise ValueError(
+                    f"x has {rows} rows, but y has {len(targets)}: targets of shape "
+                    f"{targets.shape} do not match predictions of shape {(rows, *shape)}"
+                )
+            targets = match_targets(device, targets, (rows, *shape), dtype, loss)
             if targets.dtype.kind == "f":
                 targets = targets.reshape(rows, -1)
                 _check_targets(device, targets, loss)
@@ -164,9 +170,22 @@ def _check_targets(device: Device, targets: Array, loss: str) -> None:
     elif loss == "cross_entropy" and (low < 0 or high > 1):
         bad, rule = (targets < 0) | (targets > 1), "a probability, from 0 to 1"
     else:
+        if loss == "cross_entropy":
+            _check_sums(device, targets)
         return
     row, column = first_where(device, bad)
     raise ValueError(
         f"y holds {targets[row, column].item()} at row {row}, column {column}, "
         f"but every target must be {rule}"
     )
+
+
+def _check_sums(device: Device, targets: Array) -> None:
+    sums = ops.matmul(targets, device.take(np.ones(targets.shape[1], targets.dtype)))
+    bad = abs(sums - 1) > 0.05  # room for probabilities that were rounded to two places
+    if bad.any():
+        (row,) = first_where(device, bad)
+        raise ValueError(
+            f"row {row} of y adds up to {sums[row].item():g}, but cross-entropy needs one class "
+            "for each row, or probabilities that add up to 1"
+        )

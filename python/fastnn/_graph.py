@@ -45,9 +45,10 @@ class Graph:
     def require_input(self, shape: Shape) -> None:
         expected = self.input_shape
         if shape != expected and (*shape, 1) != expected and shape != (*expected, 1):
+            advice = ". Pass a single example as x[None]" if shape in ((1,), expected[1:]) else ""
             raise ValueError(
-                f"each row of x has shape {shape}, but the model takes rows of shape {expected}. "
-                "A single example is passed as x[None]"
+                f"each row of x has shape {shape}, but the model takes rows of shape {expected}"
+                + advice
             )
 
     def network_for(self, loss: str) -> _cpu.Network:
@@ -57,7 +58,8 @@ class Graph:
         if len(self.output_shape) != 1 or self.outputs < 2:
             raise ValueError(
                 "cross-entropy needs one output for each class, so at least two, "
-                f"but the model's output has shape {self.output_shape}"
+                f"but the model's output has shape {self.output_shape}. "
+                "For two classes, end with Dense(2, 'softmax')"
             )
         return self.logits
 

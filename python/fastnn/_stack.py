@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,9 +27,27 @@ from fastnn._graph import Graph
 from fastnn.layers import Input, Layer, Shape, assign_weights
 
 _Self = TypeVar("_Self", bound="Stack")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 # Each use of randomness draws from its own stream of the model's seed.
 WEIGHT_STREAM, SHUFFLE_STREAM, SPLIT_STREAM = range(3)
+
+
+def builds(method: _Method) -> _Method:
+    """Marks a method that may build the model, so that bad first data leaves it unbuilt."""
+
+    @functools.wraps(method)
+    def call(self: Stack, *arguments: Any, **options: Any) -> Any:
+        if self._graph is not None:
+            return method(self, *arguments, **options)
+        unbuilt = [layer for layer in self._layers if not layer.weights]
+        try:
+            return method(self, *arguments, **options)
+        except ValueError:
+            self._unbuild(unbuilt)
+            raise
+
+    return cast(_Method, call)
 
 
 class Stack:
@@ -96,6 +115,16 @@ class Stack:
                 parameters += layer.weights
         return parameters
 
+    weights = parameters
+
+    @property
+    def input_shape(self) -> tuple[int | None, ...]:
+        return (None, *self._built_graph().input_shape)
+
+    @property
+    def output_shape(self) -> tuple[int | None, ...]:
+        return (None, *self._built_graph().output_shape)
+
     @property
     def gradients(self) -> list[Array]:
         """One array for each of `parameters`, overwritten by `backward`."""
@@ -146,9 +175,7 @@ class Stack:
 
     def summary(self, print_fn: Callable[[str], object] = print) -> None:
         """Prints each layer's output shape and number of parameters."""
-        if self._graph is None:
-            raise _not_built()
-        print_fn(_report.summary(self.name, self._layers, self._graph.shapes[1:]))
+        print_fn(_report.summary(self.name, self._layers, self._built_graph().shapes[1:]))
 
     def to(self: _Self, device: str) -> _Self:
         """Moves the weights, and any optimizer state, to "cpu", "cuda" or "cuda:N"."""
@@ -179,6 +206,7 @@ class Stack:
                 return result
         return self._predict_any(x)
 
+    @builds
     def _predict_any(self, x: Array) -> Array:
         examples, graph = self._read(x)
         device, home = self._device, examples.home
@@ -197,6 +225,7 @@ class Stack:
     def __call__(self, x: Array, training: bool = False) -> Array:
         return self.predict(x)
 
+    @builds
     def forward(self, x: Array, training: bool = False, logits: bool = False) -> Array:
         """Equals `predict`, and keeps what `backward` needs.
 
@@ -283,6 +312,16 @@ class Stack:
         for position, (layer, shape) in enumerate(weighted):
             layer._build(shape, (WEIGHT_STREAM, position, self._seed), self._device, self._dtype)
         self._graph, self._gradients, self._tape = graph, [], None
+
+    def _unbuild(self, layers: Sequence[Layer]) -> None:
+        self._graph, self._gradients = None, []
+        for layer in layers:
+            layer.weights = []
+
+    def _built_graph(self) -> Graph:
+        if self._graph is None:
+            raise _not_built()
+        return self._graph
 
     def _require_weights(self) -> None:
         if any(layer._has_weights and not layer.weights for layer in self._layers):

@@ -85,13 +85,18 @@ class Trainer:
         report = progress and (lambda rows: progress(done + rows))
         for chunk, chunk_seed in examples.chunks(self.device, batch_size, seed):
             step = optimizer._next_step()
-            outcome = self.network.train(
-                *self._arguments(chunk), chunk_seed, batch_size, step, slots, report
-            )
-            outcomes.append(self._checked(examples, outcome))
-            if outcome[0] == "diverged":
-                raise diverged("the loss or the weights")
+            # Counted first, since Ctrl-C can strike just as the steps return.
             optimizer.iterations += -(-len(chunk) // batch_size)
+            try:
+                outcome = self.network.train(
+                    *self._arguments(chunk), chunk_seed, batch_size, step, slots, report
+                )
+                outcomes.append(self._checked(examples, outcome))
+                if outcome[0] == "diverged":
+                    raise diverged("the loss or the weights")
+            except Exception:
+                optimizer.iterations = step[-1]
+                raise
             done += len(chunk)
         return self._scores(outcomes, done)
 

@@ -27,9 +27,16 @@ class Layer:
 
     _has_weights = False
 
-    def __init__(self, *, input_shape: Sequence[int] | None = None, name: str | None = None):
+    def __init__(
+        self,
+        *,
+        input_shape: Sequence[int] | None = None,
+        input_dim: int | None = None,
+        name: str | None = None,
+    ):
         self.name = name or type(self).__name__.lower()
-        self.input_shape = None if input_shape is None else _shape(input_shape)
+        shape = input_dim if input_shape is None else input_shape
+        self.input_shape = None if shape is None else _shape(shape)
         self.weights: list[Array] = []
         """The live parameter arrays, once the layer is built."""
         self._device = CPU

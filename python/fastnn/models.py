@@ -16,7 +16,7 @@ from fastnn._arrays import real_number, whole_number
 from fastnn._device import Array, Device
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
-from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, Stack
+from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, Stack, builds
 from fastnn._training import History, Trainer, as_result
 from fastnn.layers import Layer
 
@@ -71,6 +71,7 @@ class Sequential(Stack):
         self.optimizer, self.loss = optimizers.get(optimizer), losses.get(loss)
         self._accuracy = names[0] if names else None
 
+    @builds
     def fit(
         self,
         x: Array,
@@ -125,6 +126,7 @@ class Sequential(Stack):
                     print(f"{title} - {seconds:.2f}s - {_report.format_scores(scores)}", flush=True)
         return history
 
+    @builds
     def train_on_batch(self, x: Array, y: Array, *, return_dict: bool = False) -> Any:
         """Takes one step. Returns what `evaluate` would have before it."""
         examples, graph = self._read_labelled(x, y)
@@ -133,6 +135,7 @@ class Sequential(Stack):
             scores = self._trainer(graph).train(examples, len(examples))
         return scores if return_dict else as_result(scores)
 
+    @builds
     def evaluate(
         self,
         x: Array,
@@ -224,6 +227,13 @@ class Sequential(Stack):
         """The optimizer, if it holds state for these weights."""
         weights = [weight for layer in self._layers for weight in layer.weights]
         return self.optimizer if self.optimizer and self.optimizer._owns(weights) else None
+
+    def _unbuild(self, layers: Sequence[Layer]) -> None:
+        if optimizer := self._bound_optimizer():
+            if optimizer.iterations:  # it has learnt something, which must be kept
+                return
+            optimizer._parameters, optimizer._slots = [], []
+        super()._unbuild(layers)
 
     def _move_state(self, target: Device, parameters: list[Array]) -> None:
         if optimizer := self._bound_optimizer():

@@ -40,6 +40,8 @@ class Optimizer:
     def learning_rate(self, value: float) -> None:
         self._learning_rate = real_number(value, "learning_rate", 0)
 
+    lr = learning_rate
+
     def step(self, parameters: Sequence[Array], gradients: Sequence[Array]) -> None:
         """Updates each array of `parameters` in place, from its entry of `gradients`."""
         if not isinstance(parameters, Sequence) or not isinstance(gradients, Sequence):
@@ -84,7 +86,8 @@ class Optimizer:
             self._parameters = list(parameters)
         elif not self._owns(parameters):
             raise ValueError(
-                "this optimizer belongs to other parameters: make a new one for each model"
+                "this optimizer belongs to other parameters: make a new one for each model, "
+                "and compile again after adding a layer"
             )
         count = _cpu.slot_count(self._settings()[0])
         while len(self._slots) < count:

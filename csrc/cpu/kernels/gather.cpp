@@ -149,9 +149,21 @@ bool gather_non_zeros(const Plan& plan, const Examples& examples, const RowNumbe
   });
 }
 
-Index entries_per_row(const Examples& examples) {
+Index entry_room(const Examples& examples, Index first, Index count) {
+  const Index* const starts = examples.compression.row_starts;
+  if (!starts) return entry_room(examples, count);
+  Index entries = 0;
+  for (Index position = first; position < first + count; ++position) {
+    const Index row = row_at(examples, position);
+    entries += starts[row + 1] - starts[row];
+  }
+  return entries;
+}
+
+Index entry_room(const Examples& examples, Index count) {
   const Compression& sparse = examples.compression;
-  return sparse.row_starts ? sparse.longest_row : round_up(examples.features.cols, kLanes);
+  if (!sparse.row_starts) return count * round_up(examples.features.cols, kLanes);
+  return least(count * sparse.longest_row, sparse.row_starts[examples.features.rows]);
 }
 
 double density(const Plan& plan, const Examples& examples) {

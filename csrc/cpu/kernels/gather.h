@@ -20,11 +20,13 @@ struct RowNumbers {
 // Both return whether all the features are finite.
 bool gather_features(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
                      const Matrix& out);
-// `out` has room for entries_per_row() entries for each row.
+// `out` has room for entry_room() entries.
 bool gather_non_zeros(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
                       const SparseMatrix& out);
 
-Index entries_per_row(const Examples& examples);
+// The entries to make room for: for the rows at `count` positions from `first`, or for any `count`.
+Index entry_room(const Examples& examples, Index first, Index count);
+Index entry_room(const Examples& examples, Index count);
 
 // The share of features that are not zero once rescaled, judged from a sample of the rows.
 double density(const Plan& plan, const Examples& examples);

@@ -138,12 +138,13 @@ void multiply_by_dots(const Job& job, Workspace& workspace) {
           b = job.b.from(k, j).transposed();
           if (b.col != 1) b = packed(scratch, stride, b, cols, depth);
         }
-        for (Index r = 0; r < rows; r += kDotRows) {
+        const Index group = depth > 128 ? kDotRows : 8 * kDotRows;
+        for (Index r = 0; r < rows; r += group) {
           Real* const c = sums + r * width;
-          workspace.lookahead.advance(kDotRows * cols * depth / (2 * kLanes));
+          workspace.lookahead.advance(group * cols * depth / (2 * kLanes));
           multiply_dots({depth, a.at(r, 0), a.row, 1, b.data, b.row, k ? c : nullptr, width, c,
                          width, b.jump},
-                        least(kDotRows, rows - r), cols);
+                        least(group, rows - r), cols);
         }
       }
       finish(job.epilogue, i, j, sums, width, rows, cols);

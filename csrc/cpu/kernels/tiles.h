@@ -1,4 +1,4 @@
-// The two innermost loops of a product. Each keeps its sums in registers.
+// The innermost loops of a dense product.
 #pragma once
 
 #include "cpu/kernels/matrix.h"

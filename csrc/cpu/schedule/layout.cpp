@@ -67,7 +67,7 @@ void consider_zeros(Layout& layout, const Plan& plan, const Examples& examples, 
   const double per_entry = 4.5 * double(ceil_div(stage.outputs, kSparseStrip));
   const double rows = double(layout.body ? layout.batch : layout.block);
   const double products = training ? 2 : 1, transposing = training ? 3 : 0;
-  const double per_column = training ? 4 * per_entry / rows : 0;
+  const double per_column = training && !compressed ? 4 * per_entry / rows : 0;
   const double sparse = layout.density * (products * per_entry + transposing) + per_column;
   const double dense = products * vectors * (rows + 2) / (2 * rows);
   layout.skips_zeros = compressed ? sparse < dense + 4.0 / kLanes : sparse + 3.0 / kLanes < dense;

@@ -1,4 +1,4 @@
-// How a batch's work is cut. It depends on shapes alone, so results do not depend on threads.
+// How a batch's work is cut. Nothing that affects a result depends on the thread count.
 //
 // The *body* is the leading stages, whose weights are large. The team works on one of their
 // products at a time, cut by columns, and each thread keeps its strips of the weights in its cache.

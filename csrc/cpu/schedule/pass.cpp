@@ -24,13 +24,12 @@ Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index 
   return buffers;
 }
 
-// Gathers some rows into `out`, from its row `start`.
+// Gathers some rows into `out`, from its row `start` and its entry `entry`.
 bool gather_rows(Team& team, const Plan& plan, const Examples& examples, const RowNumbers& numbers,
-                 const Buffers& out, Index start) {
+                 const Buffers& out, Index start = 0, Index entry = 0) {
   const auto [rows, entries] = out.sparse_input;
   const bool finite =
-      rows ? gather_non_zeros(plan, examples, numbers,
-                              {rows + start, entries + start * entries_per_row(examples)})
+      rows ? gather_non_zeros(plan, examples, numbers, {rows + start, entries + entry})
            : gather_features(plan, examples, numbers, out.values[0].from(start));
   if (!finite) team.stop(Status::bad_features);
   return finite;
@@ -40,12 +39,15 @@ bool gather_rows(Team& team, const Plan& plan, const Examples& examples, const R
 
 void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, Index first,
                   Index rows, const Buffers& out) {
-  const Index length = out.sparse_input.rows ? entries_per_row(examples) : examples.features.cols;
+  const Index length = out.sparse_input.rows ? entry_room(examples, 1) : examples.features.cols;
   crew.each_span(rows, 30 + double(length) * 8 / kLanes, 1, [&](Index start, Index count) {
     RowNumbers numbers;
+    Index entry = 0;
     for (Index i = start; i < start + count; i += kGatherRows) {
+      const Index counted = i == start ? 0 : i - kGatherRows;
+      if (out.sparse_input.rows) entry += entry_room(examples, first + counted, i - counted);
       numbers.find(examples, first + i, least(kGatherRows, start + count - i));
-      if (!gather_rows(crew.team, plan, examples, numbers, out, i)) return;
+      if (!gather_rows(crew.team, plan, examples, numbers, out, i, entry)) return;
     }
   });
 }
@@ -60,7 +62,7 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
       lanes_(arena.take<Lane>(layout.threads)),
       tallies_(arena.take<Tally>(layout.pieces)) {
   const Index input_rows = layout.body ? layout.batch : layout.block;
-  const Index entries = input_rows * entries_per_row(examples);
+  const Index entries = entry_room(examples, input_rows);
   const auto with_input = [&](int last) {
     Buffers buffers = make_buffers(arena, plan, layout.skips_zeros, last, input_rows, with_deltas);
     if (layout.skips_zeros) buffers.sparse_input = make_sparse(arena, input_rows, entries);
@@ -113,8 +115,7 @@ bool Pass::forward_block(const Block& block, Index first, Index rows) const {
     prefetch(x.data, x.data + size);
     if (delta) prefetch<true>(delta.data, delta.data + size);
   } else {
-    if (!gather_rows(block.crew.team, head.plan, examples_, block.numbers, buffers, 0))
-      return false;
+    if (!gather_rows(block.crew.team, head.plan, examples_, block.numbers, buffers)) return false;
     prepare_next(block.crew, first, rows, start + block.numbers.count);
   }
   head.forward(block.crew, buffers, block.numbers.count);

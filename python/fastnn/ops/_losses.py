@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fastnn import _cpu
 from fastnn._arrays import clean
 from fastnn._device import Array
 from fastnn._targets import match_targets
@@ -9,6 +10,15 @@ from fastnn.ops._operands import operands, produce
 
 
 def _loss(loss: str, predictions: Array, targets: Array, out: Array | None, slope: bool) -> Array:
+    result = _cpu.try_loss(loss, predictions, targets, slope) if out is None else None
+    if result is None:
+        result = _loss_of_any(loss, predictions, targets, out, slope)
+    return result if slope or out is not None else result[()]
+
+
+def _loss_of_any(
+    loss: str, predictions: Array, targets: Array, out: Array | None, slope: bool
+) -> Array:
     if targets is None:
         raise TypeError("the targets must be an array, not None")
     device, dtype, (values, targets) = operands(predictions=predictions, targets=targets)
@@ -25,8 +35,7 @@ def _loss(loss: str, predictions: Array, targets: Array, out: Array | None, slop
             device.native.loss(device.place(), loss, values, targets, mean, gradient)
 
         shape = values.shape if slope else ()
-        result = produce(device, shape, dtype, out, (values, targets), kernel, in_place=True)
-    return result if slope or out is not None else result[()]
+        return produce(device, shape, dtype, out, (values, targets), kernel, in_place=True)
 
 
 def softmax_cross_entropy(logits: Array, labels: Array, *, out: Array | None = None) -> Array:
