@@ -35,7 +35,8 @@ bool ThreadTrial::next_stretch() {
     // The first steps of a stretch fill the caches, and any step may be disturbed.
     std::nth_element(seconds_, seconds_ + samples_ / 3, seconds_ + samples_);
     const double seconds = seconds_[samples_ / 3];
-    const bool is_best = seconds < best_seconds_;
+    // A tie may only mean that a worker was slow to wake, so fewer threads must win clearly.
+    const bool is_best = seconds < 0.93 * best_seconds_;
     if (is_best) {
       best_seconds_ = seconds;
       best_threads_ = threads;

@@ -35,7 +35,7 @@ FASTNN_INLINE Matrix packed(Real* memory, Index stride, const Matrix& source, In
 // sums from one block of depth to the next.
 void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, Index depth,
                     Real* partial, bool first, bool last, const Epilogue& epilogue, Index j,
-                    Lookahead& lookahead) {
+                    Workspace& workspace) {
   alignas(64) Real buffer[4 * kTileRows * kStrip];
   const Matrix& out = epilogue.out;
   const bool direct =
@@ -54,8 +54,9 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
     tile.a = a.data + i * a.row;
     if (!first) tile.earlier = partial + i * kStrip;
     tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer;
-    if (last && depth >= 32) epilogue.prefetch(i, j, count * height, cols);
-    lookahead.advance(count * height * vectors * depth / 2);
+    if (last && depth >= 32 && workspace.output_is_cold)
+      epilogue.prefetch(i, j, count * height, cols);
+    workspace.lookahead.advance(count * height * vectors * depth / 2);
     multiply_tiles(tile, height, vectors, count);
     if (last && !direct) finish(epilogue, i, j, buffer, buffer_row, count * height, cols);
     i += count * height;
@@ -81,7 +82,7 @@ void multiply_block(const Job& job, Workspace& workspace) {
         b = packed(scratch_b, round_up(cols, kLanes), b, depth, cols);
       }
       multiply_strip(a, b, job.rows, cols, depth, partials + j * job.rows, k == 0,
-                     k + depth == job.depth, job.epilogue, j, workspace.lookahead);
+                     k + depth == job.depth, job.epilogue, j, workspace);
     }
   }
 }

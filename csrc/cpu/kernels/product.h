@@ -45,6 +45,7 @@ struct Workspace {
 
   Real* const scratch;  // aligned
   Lookahead lookahead;
+  bool output_is_cold = false;  // whether it is worth prefetching
 };
 
 void multiply(const Job& job, Workspace& workspace);

@@ -25,6 +25,8 @@ Index Crew::pieces_for(double cycles) const {
 }
 
 void Crew::multiply(const Job& job, const Job* rider, const Transposition* transposition) const {
+  // A team works on matrices that are large, or that other threads have read.
+  workspace.output_is_cold = shared_ && (team.size > 1 || job.rows * job.cols > 1 << 16);
   const auto prepare = [&] {
     if (transposition) transpose(transposition->from, job.depth, job.rows, transposition->to);
     transposition = nullptr;

@@ -109,7 +109,8 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
     }
 
     if (below) {  // this reads the kernel, so it comes before the update
-      const bool dots = rows <= kFewRows && stage.outputs > 2 * kLanes;
+      const bool dots = (rows <= kFewRows && stage.outputs > 2 * kLanes) ||
+                        is_narrow(stage.inputs, stage.outputs);
       crew.multiply({delta,
                      weights[stage.kernel].value.transposed(),
                      rows,
