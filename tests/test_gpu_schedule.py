@@ -16,9 +16,12 @@ GROUP = 32 * BATCH
 ROWS = 8 * GROUP + 2 * BATCH + 1  # one direct group, seven replays, and a short group and batch
 
 
-@pytest.fixture(autouse=True)
-def general_schedule(monkeypatch):
+@pytest.fixture(autouse=True, params=["plain", "fused"])
+def fused(request, monkeypatch):
+    """Every test runs on the general schedule, in both of its forms."""
     monkeypatch.setenv("FASTNN_CUDA_SCHEDULE", "graph")
+    monkeypatch.setenv("FASTNN_CUDA_FUSE", str(int(request.param == "fused")))
+    return request.param == "fused"
 
 
 def make_model(device, dtype="float64"):
@@ -81,7 +84,7 @@ def test_a_failed_step_changes_nothing_and_is_the_last(cuda, data, step, status)
     ("inputs", "outputs"),
     [pytest.param(300, 10, marks=pytest.mark.sanitize), (1, 2), (33, 16), (33, 17), (515, 8)],
 )
-def test_a_narrow_last_layer_fused_with_its_loss(cuda, rng, dtype, inputs, outputs, kind):
+def test_a_narrow_last_layer(cuda, rng, dtype, inputs, outputs, kind):
     layers = [nn.Input(4), nn.Dense(inputs, "tanh"), nn.Dense(outputs, "tanh")]
     model = nn.Sequential(layers, device=cuda, dtype=dtype.name, seed=0)
     model.compile(nn.SGD(0.03), "mse" if kind == "real" else "cross_entropy", ["accuracy"])
@@ -168,7 +171,7 @@ def record(cuda):
 
 
 @pytest.mark.parametrize("legacy", [True, False])
-def test_order_of_calls_in_an_epoch(cuda, data, record, legacy):
+def test_order_of_calls_in_an_epoch(cuda, data, record, legacy, fused):
     stream = cuda.xp.cuda.Stream.null if legacy else cuda.xp.cuda.Stream(non_blocking=True)
     with stream:
         model = make_model(cuda)
@@ -182,8 +185,9 @@ def test_order_of_calls_in_an_epoch(cuda, data, record, legacy):
     # Memory is taken once, and the card has a first group to work on while the graph is recorded.
     assert names.count("allocate") == 1
     assert names.index("allocate") < names.index(launch) < begin
-    # A step is a product and the map forward, the head, the map back, and two updates.
-    assert calls[end].details["nodes"] == str(1 + 32 * 6 + 1)
+    # A step is two products forward and three back, the map both ways, and the loss.
+    # The head stands for three of those.
+    assert calls[end].details["nodes"] == str(1 + 32 * (6 if fused else 8) + 1)
     assert names.count("cudaGraphLaunch") == 7
 
     # Only the recording is on a stream of its own, which is released with the graph.

@@ -1,7 +1,9 @@
 #include "cuda/network/passes.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
+#include <string_view>
 
 #include "cuda/network/head.h"
 #include "cuda/ops/elementwise.h"
@@ -26,6 +28,12 @@ void* data_at(const Tensor* parameters, int position) {
   return position == kAbsent ? nullptr : parameters[position].data;
 }
 
+// The head and the early reading of operands have not run on a card, so they must be asked for.
+bool wants_fusion() {
+  const char* setting = std::getenv("FASTNN_CUDA_FUSE");
+  return setting && std::string_view(setting) == "1";
+}
+
 }  // namespace
 
 Passes::Passes(const Plan& plan, const Card& card, Sink sink)
@@ -33,6 +41,7 @@ Passes::Passes(const Plan& plan, const Card& card, Sink sink)
       card_(card),
       sink_(sink),
       first_delta_(first_delta(plan, sink)),
+      fuses_(wants_fusion()),
       values_(plan.stage_count + 1),
       deltas_(plan.stage_count + 1),
       kernels_(plan.stage_count) {}
@@ -143,7 +152,7 @@ void Passes::forget_packed() {
 
 void Passes::run(const Stream& stream, Matmul product) {
   product.operands_ready =
-      last_output_ && last_output_ != product.a.data && last_output_ != product.b.data;
+      fuses_ && last_output_ && last_output_ != product.a.data && last_output_ != product.b.data;
   multiply(stream, product, workspace_);
   last_output_ = product.out.data;
 }
@@ -205,8 +214,8 @@ Index Passes::train(const Stream& stream, Scoring scoring, const void* step) {
   scoring.gradient = delta(last());
   scoring.activation = activation_at(last());
   for (int s = 0; s < top; ++s) push_forward(stream, s);
-  const bool fused =
-      plan_.stages[top].kind == StageKind::dense && suits_head(card_, forward_product(top));
+  const bool fused = fuses_ && plan_.stages[top].kind == StageKind::dense &&
+                     suits_head(card_, forward_product(top));
   Index count;
   if (fused) {
     const Matmul back = delta_product(top);

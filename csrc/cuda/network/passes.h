@@ -74,6 +74,7 @@ class Passes {
   Card card_;
   Sink sink_;
   int first_delta_;
+  bool fuses_;
   Index rows_ = 0;
   std::vector<Matrix> values_, deltas_;
   std::vector<Packed> kernels_;  // by stage
