@@ -11,7 +11,7 @@ from cuda_kernels import matmul as mm
 from cuda_kernels.matmul import Matmul, Matrix, Method, Packed
 from reference import activate, activate_backward, assert_close
 
-WARPGROUPS = [f"warpgroups-{precision}" for precision in mm.PRECISIONS]
+WARPGROUPS = [f"warpgroups-{precision}" for precision in mm.PRECISIONS] + ["crossed-tf32"]
 TILES = [
     *("float32-128x128", "float32-64x64", "float32-32x32", "float32-32x16"),
     *("float64-64x64", "float64-32x16"),
@@ -40,8 +40,8 @@ class Kernel:
         card = mm.card()
         self.dtype = np.dtype(first if first == "float64" else "float32")
         self.precision = next((p for p in (first, second) if p in mm.PRECISIONS), "full")
-        if first == "warpgroups":
-            self.method = Method(warpgroups=True)
+        if name in WARPGROUPS:
+            self.method = Method(warpgroups=True, crosses=first == "crossed")
             runs = card.compiled_for == 90
         else:
             self.method = Method(False, tile_names().index(name), stages, parts, cluster)
@@ -99,7 +99,7 @@ def test_whole_and_ragged_tiles_in_every_layout(name, layouts):
     ],
     ids="-".join,
 )
-@pytest.mark.parametrize("name", [*FAMILIES, "warpgroups-tf32"])
+@pytest.mark.parametrize("name", [*FAMILIES, "warpgroups-tf32", "crossed-tf32"])
 def test_odd_sizes_strides_and_alignments(name, layouts):
     kernel = Kernel(name)
     a, b = kernel.normal(67, 37), kernel.normal(37, 19)

@@ -64,7 +64,11 @@ class Tile(Structure):
 
 
 class Method(Structure):
-    _fields_ = (("warpgroups", c_bool), *_fields(c_int, "tile stages parts"), ("cluster", c_bool))
+    _fields_ = (
+        ("warpgroups", c_bool),
+        *_fields(c_int, "tile stages parts"),
+        *_fields(c_bool, "cluster crosses"),
+    )
 
 
 def card():

@@ -12,6 +12,6 @@ void multiply_tiled(const Stream& stream, const Problem<T>& problem, const Metho
 
 std::size_t warpgroup_workspace_bytes(const Card& card, const Matmul& matmul);
 void multiply_warpgroups(const Stream& stream, const Matmul& matmul, const Problem<float>& problem,
-                         void* workspace);
+                         const Method& method, void* workspace);
 
 }  // namespace fastnn::cuda

@@ -72,7 +72,7 @@ std::size_t packed_bytes(const Card& card, const Matmul& matmul, const Tensor& o
 void multiply(const Stream& stream, const Matmul& matmul, const Method& method, void* workspace) {
   if (matmul.b.cols == 0) return;
   if (method.warpgroups) {
-    multiply_warpgroups(stream, matmul, describe<float>(stream, matmul), workspace);
+    multiply_warpgroups(stream, matmul, describe<float>(stream, matmul), method, workspace);
   } else if (matmul.a.dtype == DType::float64) {
     multiply_tiled(stream, describe<double>(stream, matmul), method, workspace);
   } else {

@@ -87,13 +87,15 @@ FASTNN_INLINE constexpr int warpgroup_cols(Format format) {
 // ---- The choice
 
 struct Method {
-  bool warpgroups;  // if so, the rest does not apply
+  bool warpgroups;  // if so, only `crosses` applies
   int tile;         // a position in kTiles
   int stages;       // from 2 to kMostStages
   // Blocks that share a tile's depth. Their sums are added in order: within a cluster, or else
   // through the workspace by a second kernel.
   int parts;
   bool cluster;
+  // Whether tf32 reads a b that is not deep in place, through registers, rather than from a copy.
+  bool crosses = false;
 };
 
 Method choose_method(const Card& card, const Matmul& matmul);

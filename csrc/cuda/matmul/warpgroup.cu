@@ -78,7 +78,7 @@ std::size_t warpgroup_workspace_bytes(const Card& card, const Matmul& matmul) {
 }
 
 void multiply_warpgroups(const Stream& stream, const Matmul& matmul, const Problem<float>& problem,
-                         void* workspace) {
+                         const Method& method, void* workspace) {
   Arena arena(workspace);
   const Workspace room = lay_out(stream.card, matmul, arena);
   const Format format = format_of(matmul.precision);
@@ -86,7 +86,7 @@ void multiply_warpgroups(const Stream& stream, const Matmul& matmul, const Probl
   WarpgroupJob job{.problem = problem, .scratch = direct ? nullptr : room.scratch};
   if (format == Format::tf32) {
     job.a = box_tf32(stream, matmul.a, true, room.a);
-    job.b = box_tf32(stream, transposed(matmul.b), false, room.b);
+    job.b = box_tf32(stream, transposed(matmul.b), !method.crosses, room.b);
     return job.b.deep ? launch_pairs<Format::tf32>(stream, job)
                       : launch_pairs<Format::tf32, true>(stream, job);
   }
