@@ -40,7 +40,7 @@ class Graph:
         """The network without its final softmax or sigmoid."""
         if operations and operations[-1] in _PROBABILITIES:
             self.logits = network(operations[:-1])
-        self._operations = operations
+        self._obstacle = _obstacle_to_training(operations)
 
     def require_input(self, shape: Shape) -> None:
         expected = self.input_shape
@@ -64,11 +64,17 @@ class Graph:
         return self.logits
 
     def require_trainable(self) -> None:
-        names = [operation[0] for operation in self._operations]
-        if "add_dense" not in names:
-            raise ValueError("the model has no weights to train")
-        if ("add_activation", "step") in self._operations[names.index("add_dense") :]:
-            raise ValueError(
-                "the step activation has no slope, so the layers before it could never learn: "
-                "train with sigmoid in its place"
-            )
+        if self._obstacle:
+            raise ValueError(self._obstacle)
+
+
+def _obstacle_to_training(operations: Sequence[Operation]) -> str | None:
+    names = [operation[0] for operation in operations]
+    if "add_dense" not in names:
+        return "the model has no weights to train"
+    if ("add_activation", "step") in operations[names.index("add_dense") :]:
+        return (
+            "the step activation has no slope, so the layers before it could never learn: "
+            "train with sigmoid in its place"
+        )
+    return None

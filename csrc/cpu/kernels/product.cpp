@@ -158,8 +158,8 @@ void multiply_by_entries(const Job& job, Workspace& workspace) {
   const Index group = job.depth > kSumBlock ? kSparseRows : kTileRows;
   const Epilogue& epilogue = job.epilogue;
 
-  // B is read in no order. If its rows are each read several times, a pass in order comes first.
-  const bool reused = double(job.rows) * job.density > 4 && job.depth * kSparseStrip <= kScratchA;
+  // B is read in no order. If its rows are each read many times, a pass in order comes first.
+  const bool reused = double(job.rows) * job.density > 12 && job.depth * kSparseStrip <= kScratchA;
   for (Index j = 0; j < job.cols; j += kSparseStrip) {
     const Index cols = least(kSparseStrip, job.cols - j);
     Matrix b = job.b.from(0, j);
