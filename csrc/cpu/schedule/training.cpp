@@ -1,4 +1,4 @@
-// An epoch. Nothing is allocated once its first step has begun.
+// An epoch. Nothing is allocated inside a step.
 #include "cpu/schedule/entries.h"
 #include "cpu/schedule/pass.h"
 #include "cpu/schedule/working_set.h"
