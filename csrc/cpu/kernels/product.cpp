@@ -66,7 +66,9 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
 void multiply_block(const Job& job, Workspace& workspace) {
   Real *const scratch_b = workspace.scratch, *const scratch_a = scratch_b + kScratchB;
   Real* const partials = scratch_a + kScratchA;
-  const bool pack_a = job.cols > 3 * kStrip && (job.a.col != 1 || crowds_cache(job.a.row));
+  // A wide tile reads A so slowly that it may as well come from L3.
+  const bool a_is_awkward = job.a.col != 1 || (kTileVectors < 4 && crowds_cache(job.a.row));
+  const bool pack_a = a_is_awkward && job.cols > 3 * kStrip;
   const bool b_is_awkward =
       job.b.row > 2 * kStrip || job.b.row % kLanes || std::uintptr_t(job.b.data) % kVectorBytes;
   const bool pack_b = job.b.col != 1 || (b_is_awkward && job.rows > 4 * kTileRows);

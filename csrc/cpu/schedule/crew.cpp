@@ -41,13 +41,16 @@ void Crew::multiply(const Job& job, const Job* rider, const Transposition* trans
   if (pieces == 1) return team.each(1, whole);
 
   // Weights in strips are cut by columns first, so that a thread meets the same ones in every
-  // product. Otherwise pieces are kept near square, which shares the least memory between them.
+  // product. Otherwise a cut between rows makes both sides pack B, and one between columns makes
+  // them share lines of the result, so the deeper the product, the thinner its pieces may be.
   const Index strip = job.sparse_a ? kSparseStrip : kStrip, strips = ceil_div(job.cols, strip);
   const bool by_strips = job.b.jump || job.epilogue.out.jump;
+  const Index thinnest = job.depth > 128 && job.a.col == 1 ? 16 : 4;
   Index across = least(pieces, strips);
   const auto is_too_thin = [&] {
     const Index height = job.rows * across / pieces;
-    return by_strips ? across > team.size && height >= 1024 : height >= 4 * job.cols / across;
+    return by_strips ? across > team.size && height >= 1024
+                     : height >= thinnest * job.cols / across;
   };
   while (across > 1 && (is_too_thin() || (pieces % across && strips < 4 * team.size))) --across;
   const Index down = least(ceil_div(pieces, across), ceil_div(job.rows, kTileRows));
