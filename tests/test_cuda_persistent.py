@@ -91,7 +91,7 @@ SHAPES = {
     "tiles that overhang": ((1501, 21, 5), 7, 8),
     "one tiled layer": ((1200, 10), 10, 8),
     "many rows in a block": ((3, 4, 2), 1100, 2),
-    "many classes": ((9, 300), 6, 3),
+    "many classes": ((9, 300), 4, 1),
     "as deep as can be": ((3, *[5] * 12), 8, 2),
 }
 
@@ -210,7 +210,9 @@ def test_streams_train_side_by_side(device):
 @pytest.mark.parametrize(
     ("setting", "layers", "options", "taken"),
     [
-        ("persistent", lambda: [nn.Dense(9, "relu")], {}, True),
+        ("", lambda: [nn.Dense(9, "relu")], {}, False),
+        ("", lambda: [nn.Dense(200), nn.Dense(200)], {}, False),
+        ("persistent", lambda: [nn.Dense(200), nn.Dense(200)], {}, True),
         ("graph", lambda: [nn.Dense(9, "relu")], {}, False),
         ("persistent", lambda: [nn.Dense(9, "relu")], {"dtype": "float64"}, False),
         ("persistent", lambda: [nn.Dense(9), nn.Rescaling(2)], {}, False),
@@ -224,8 +226,8 @@ def test_other_work_goes_to_the_graph(device, monkeypatch, setting, layers, opti
     monkeypatch.setenv("FASTNN_CUDA_SCHEDULE", setting)
     model = nn.Sequential([nn.Input(7), *layers(), nn.Dense(3)], device=device, **options)
     model.compile(networks.OPTIMIZERS["sgd"](), "cross_entropy", ["accuracy"])
-    with launches(device) as blocks:
-        model.fit(*networks.table(12), 8, verbose=0)
+    with launches(device, multiprocessors=132) as blocks:
+        model.fit(*networks.table(64), 64, verbose=0)
     assert bool(blocks) == taken
 
 

@@ -15,7 +15,8 @@ constexpr int kMaxSteps = 1024;
 
 // Device memory through which blocks pass quads. It starts as zero bytes.
 struct Mailbox {
-  Quad *fronts, *backs;  // the two halves of each quad, with their stamps
+  Quad* halves;  // 2 * size
+  int size;
 };
 
 // What the launches of one call pass on to each other, in device memory. It starts as zero bytes.
@@ -41,7 +42,6 @@ struct Job {
   bool labelled;
   unsigned steps_before;  // in this call, modulo 2^32
   Objective objective;
-  float share;  // of one entry in its row's loss
   Rule rule;
   int slots;
   Agenda* agenda;

@@ -1,6 +1,5 @@
 #include "cuda/persistent/layout.h"
 
-#include <algorithm>
 #include <bit>
 
 namespace fastnn::cuda::persistent {
@@ -9,141 +8,94 @@ namespace {
 // Nothing larger fits, and below this no size overflows an int.
 constexpr Index kMostSize = 1 << 14;
 
-// Costs in cycles, fitted to timings on an H100. They steer choices, and affect no result but
-// through the order of sums.
-//
-// A warp that has a scheduler to itself: a product, a square of its depth, a round of shuffles,
-// and an instruction of the ending.
-constexpr double kProductStart = 300, kProductTurn = 170, kProductRound = 55,
-                 kEndingInstruction = 2.5;
-// The issue slots of the first three, which warps on one scheduler take in turn.
-constexpr double kIssueStart = 70, kIssueTurn = 90, kIssueRound = 22;
-// The instructions that end one quad of a product.
-constexpr double kCheapActivation = 30, kDearActivation = 90, kSlope = 25, kPost = 15, kUpdate = 20,
-                 kSlot = 35;
-// Receiving: an exchange, a block in it, a trip to the L2 cache, a load in that trip, a round of
-// shuffles, and a load that leaves its cache line partly unused.
-constexpr double kExchange = 600, kPerBlock = 2, kTrip = 700, kLoad = 40, kSumRound = 45,
-                 kScattered = 0.5;
-// The loss, a round of its shuffles, a quad of it, and four rows of a bias gradient.
-constexpr double kLossStart = 500, kLossRound = 70, kLossQuad = 250, kBiasBand = 60;
-// A quad that a block moves, and what each other block that does the same adds to that.
-constexpr double kReceived = 0.7, kReceivedShared = 0, kPosted = 0.5, kPostedShared = 0.01,
-                 kFetched = 0.1, kFetchedShared = 0.002;
-// How much of the shorter one shows: of latency and issue, and of the two kinds of block.
-constexpr double kStall = 0.3, kContention = 0.1;
-
 int quads(Index floats) { return int(ceil_div(floats, 4)); }
 int parts(int whole, int part) { return (whole + part - 1) / part; }
-// The same, where the part is 2^bits.
-int shifted(int whole, int bits) { return (whole + (1 << bits) - 1) >> bits; }
 
-class Allocator {
+// Hands out a block's shared memory, and adds up what its step costs. Costs are rough counts of
+// cycles: 85 for a square of a product's depth, 600 for a trip to the L2 cache, 30 for a shuffle.
+// They only rank the choices.
+class Planner {
  public:
-  Index used = 0;
+  Index used = 0, cycles = 0;
 
   int take(Index count) {
     used += count;
     return int(used - count);
   }
+
   Sheet sheet(int bands, int width) { return {take(Index(bands) * (4 * width + 1)), width}; }
-};
 
-// A stretch of a step, in cycles. It chooses how many lanes share each piece of work.
-class Path {
- public:
-  double cycles = 0;
-
-  // `finish` counts the instructions for one quad of the result.
-  Split split(int down, int across, int depth, double finish) {
+  // `finish` is the cost of one quad of the result.
+  Split split(int down, int across, int depth, int finish) {
     const int squares = down * across;
     const int bits = cheapest([&](int bits) {
-      const int warps = shifted(squares, 5 - bits), turns = shifted(depth, bits);
-      const double ending = finish * (4 >> std::min(bits, 2));
-      const double alone =
-          parts(warps, kWarps) * (kProductStart + kProductTurn * turns + kProductRound * bits +
-                                  kEndingInstruction * ending);
-      const double issuing =
-          shifted(warps, 2) * (kIssueStart + kIssueTurn * turns + kIssueRound * bits + ending);
-      return std::max(alone, issuing) + kStall * std::min(alone, issuing);
+      const Index warps = parts(squares, 32 >> bits);
+      const int shuffles = bits < 2 ? 35 * bits : 35 + 10 * bits;
+      const Index issue =
+          40 + 85 * parts(depth, 1 << bits) + shuffles + finish * (4 >> least(bits, 2));
+      return ceil_div(warps, 4) * issue + ceil_div(warps, kWarps) * (120 + 30 * bits);
     });
     return {squares, Divisor(across), 1 - down % 2, bits, depth};
   }
 
-  Sums sums(int count, int senders, int blocks) {
+  Sums sums(int count, int senders) {
     const int bits = cheapest([&](int bits) {
-      const int loads = shifted(senders, bits);
-      return parts(count, kThreads >> bits) * (waiting(loads) + kSumRound * bits) +
-             kScattered * count * senders * (bits > 3 ? bits - 3 : 0);
+      const Index loads = parts(senders, 1 << bits);
+      return parts(count, kThreads >> bits) *
+             (600 * ceil_div(loads, kInFlight) + 30 * loads + 35 * bits + (bits > 3) * 30 * loads);
     });
-    arrive(count * senders, blocks);
     return {count, senders, bits};
   }
 
-  // Each of `blocks` blocks receives or posts `count` quads.
-  void receive(int count, int blocks) {
-    cycles += waiting(parts(count, kThreads));
-    arrive(count, blocks);
-  }
-  void post(int count, int blocks) { cycles += count * (kPosted + kPostedShared * blocks); }
+  // Quads that go through the L2 cache.
+  void move(Index count) { cycles += count * 3 / 4; }
 
  private:
-  static double waiting(int loads) { return kTrip * parts(loads, kInFlight) + kLoad * loads; }
-
-  void arrive(int count, int blocks) {
-    cycles += kExchange + count * (kReceived + kReceivedShared * blocks) + kPerBlock * blocks;
-  }
-
   template <class Cost>
   int cheapest(Cost&& cost) {
     int best = 0;
-    double lowest = cost(0);
+    Index lowest = cost(0);
     for (int bits = 1; bits <= 5; ++bits) {
-      if (const double next = cost(bits); next < lowest) best = bits, lowest = next;
+      if (const Index next = cost(bits); next < lowest) best = bits, lowest = next;
     }
     cycles += lowest;
     return best;
   }
 };
 
-double activation_cost(Activation activation) {
-  return activation == Activation::tanh || activation == Activation::sigmoid ? kDearActivation
-                                                                             : kCheapActivation;
+int activation_cost(Activation activation) {
+  return activation == Activation::tanh || activation == Activation::sigmoid ? 130 : 45;
 }
 
-// Returns the quads of shared memory.
-Index lay_out_tiles(const Shapes& shapes, const Cut& cut, Layout& layout, Path& path) {
+Planner lay_out_tiles(const Shapes& shapes, const Cut& cut, Layout& layout) {
+  Planner planner;
+  const Stage& first = shapes.plan.stages[0];
   const int bands = layout.rows.count * cut.rows / 4, depth = cut.tile_depth,
             width = cut.tile_width;
   TileBlocks& tiles = layout.tiles;
-  Allocator memory;
-  tiles.kernel = memory.sheet(depth, width);
-  tiles.slot = int(memory.used);
-  memory.take(memory.used * shapes.slots);
-  tiles.delta = memory.sheet(bands, width);
-  tiles.features = memory.sheet(bands, depth);
-  tiles.second = int(memory.used) - tiles.features.start;
-  memory.take(tiles.second);
-  if (memory.used > kMostSize) return memory.used;
+  tiles.across = parts(quads(first.outputs), width);
+  tiles.count = tiles.across * parts(quads(first.inputs), depth);
+  tiles.kernel = planner.sheet(depth, width);
+  tiles.slot = int(planner.used);
+  planner.take(planner.used * shapes.slots);
+  tiles.delta = planner.sheet(bands, width);
+  tiles.features = planner.sheet(bands, depth);
+  tiles.second = int(planner.used) - tiles.features.start;
+  planner.take(tiles.second);
   tiles.feature_quads = Divisor(depth);
   tiles.delta_quads = Divisor(width);
-
-  path.receive(4 * bands * width, tiles.count);
-  tiles.gradient = path.split(depth, width, bands, kUpdate + kSlot * shapes.slots);
-  tiles.forward = path.split(bands, width, depth, kPost);
-  path.post(4 * bands * width, tiles.count);
-  path.cycles += 4 * bands * depth * (kFetched + kFetchedShared * tiles.count);
-  return memory.used;
+  tiles.forward = planner.split(bands, width, depth, 20);
+  tiles.gradient = planner.split(depth, width, bands, 40 + 40 * shapes.slots);
+  planner.cycles += 600 * parts(4 * bands * width, kThreads * kInFlight);
+  planner.move(8 * bands * width);
+  return planner;
 }
 
-// The same for a row block. `carry` is the way there and back through the network, and `update`
-// leads from there to new parameters.
-Index lay_out_rows(const Shapes& shapes, const Cut& cut, Layout& layout, Path& carry,
-                   Path& update) {
+Planner lay_out_rows(const Shapes& shapes, const Cut& cut, Layout& layout) {
+  Planner planner;
   const bool tiled = cut.tile_depth;
   const int bands = cut.rows / 4;
   RowBlocks& rows = layout.rows;
-  Allocator memory;
   for (int l = 0; l < layout.layer_count; ++l) {
     const Stage& stage = shapes.plan.stages[l];
     Layer& layer = layout.layers[l];
@@ -151,52 +103,53 @@ Index lay_out_rows(const Shapes& shapes, const Cut& cut, Layout& layout, Path& c
     layer.outputs = int(stage.outputs);
     layer.activation = stage.activation;
     layer.has_bias = stage.bias != kAbsent;
-    layer.kernel = memory.sheet(l || !tiled ? quads(stage.inputs) : 0, quads(stage.outputs));
-    layer.bias = memory.take(quads(stage.outputs));
-    if (memory.used > kMostSize) return memory.used;
+    layer.kernel = planner.sheet(l || !tiled ? quads(stage.inputs) : 0, quads(stage.outputs));
+    layer.bias = planner.take(quads(stage.outputs));
   }
-  rows.parameters = int(memory.used);
+  if (planner.used > kMostSize) return planner;
+  rows.parameters = int(planner.used);
   const int slice = parts(rows.parameters, rows.count);
-  rows.owned = memory.take(slice * (1 + shapes.slots));
-  rows.layers = memory.take(layout.layer_count * sizeof(Layer) / 16);
+  rows.owned = planner.take(slice * (1 + shapes.slots));
 
-  Layer& first = layout.layers[0];
-  first.input = memory.sheet(tiled ? 0 : bands, quads(first.inputs));
+  Index gradient_cycles = 0;
   for (int l = 0; l < layout.layer_count; ++l) {
     Layer& layer = layout.layers[l];
     const int inputs = quads(layer.inputs), outputs = quads(layer.outputs);
-    layer.output = memory.sheet(bands, outputs);
-    layer.delta = memory.sheet(bands, outputs);
-    if (memory.used > kMostSize) return memory.used;
-    update.cycles += kBiasBand * bands;
+    layer.output = planner.sheet(bands, outputs);
+    layer.delta = planner.sheet(bands, outputs);
     if (l == 0 && tiled) continue;
-    layer.forward = carry.split(bands, outputs, inputs, activation_cost(layer.activation));
-    layer.gradient = update.split(inputs, outputs, bands, kPost);
-    if (l == 0) continue;
-    layer.backward = carry.split(bands, inputs, outputs, kSlope);
-    layer.input = layout.layers[l - 1].output;
-    layer.input_activation = layout.layers[l - 1].activation;
+    layer.forward = planner.split(bands, outputs, inputs, activation_cost(layer.activation));
+    if (l) layer.backward = planner.split(bands, inputs, outputs, 40);
+    gradient_cycles -= planner.cycles;
+    layer.gradient = planner.split(inputs, outputs, bands, 20);
+    gradient_cycles += planner.cycles;
   }
-  layout.last = layout.layers[layout.layer_count - 1];
 
-  const int outputs = layout.last.output.quads;
-  rows.targets = memory.sheet(bands, shapes.labelled ? 1 : outputs);
+  const Layer &first = layout.layers[0], &last = layout.layers[layout.layer_count - 1];
+  rows.features = planner.sheet(tiled ? 0 : bands, quads(first.inputs));
+  rows.targets = planner.sheet(bands, shapes.labelled ? 1 : quads(last.outputs));
+  rows.second = int(planner.used) - rows.features.start;
+  planner.take(rows.second);
+  rows.first_quads = Divisor(quads(tiled ? first.outputs : first.inputs));
   rows.target_quads = Divisor(rows.targets.quads);
-  rows.first_quads = Divisor(tiled ? first.output.quads : first.input.quads);
-  rows.team_bits = std::min(int(std::bit_width(unsigned(outputs - 1))), 5);
+  rows.team_bits = int(least(std::bit_width(unsigned(last.outputs - 1)), 5));
   while (rows.team_bits > 0 && cut.rows << rows.team_bits > kThreads) --rows.team_bits;
-  carry.cycles += parts(cut.rows, kThreads) * (kLossStart + kLossRound * rows.team_bits +
-                                               kLossQuad * shifted(outputs, rows.team_bits));
+  planner.cycles += parts(cut.rows, kThreads) *
+                    (200 + 60 * rows.team_bits + 150 * parts(last.outputs, 1 << rows.team_bits));
 
-  update.post(rows.parameters, rows.count);
-  rows.gradients = update.sums(slice, rows.count, rows.count);
-  update.receive(rows.parameters, rows.count);
+  Planner owner;
+  rows.gradients = owner.sums(slice, rows.count);
+  owner.move(3 * rows.parameters);
+  owner.cycles += gradient_cycles + 600 * parts(rows.parameters, kThreads * kInFlight);
+  planner.cycles -= gradient_cycles;
   if (tiled) {
-    const int count = cut.rows * first.output.quads;
-    rows.partials = carry.sums(count, layout.tiles.count / layout.tiles.across, rows.count);
-    carry.post(count, rows.count);
+    const int senders = layout.tiles.count / layout.tiles.across;
+    rows.partials = planner.sums(cut.rows * quads(first.outputs), senders);
+    planner.move(Index(rows.partials.count) * (senders + 1));
   }
-  return memory.used;
+  // The row blocks update their parameters while the tile blocks work.
+  layout.cycles = int(planner.cycles + greatest(owner.cycles, layout.cycles));
+  return planner;
 }
 
 bool can_run(const Shapes& shapes) {
@@ -214,27 +167,19 @@ bool can_run(const Shapes& shapes) {
 
 std::optional<Layout> lay_out(const Card& card, const Shapes& shapes, const Cut& cut) {
   Layout layout{int(shapes.batch_size), shapes.plan.stage_count};
-  RowBlocks& rows = layout.rows;
-  TileBlocks& tiles = layout.tiles;
-  rows.rows = cut.rows;
-  rows.count = parts(layout.batch_size, cut.rows);
+  layout.rows.rows = cut.rows;
+  layout.rows.count = parts(layout.batch_size, cut.rows);
+  const Index room = Index(card.shared_bytes / 16) - 64;
+  Index used = 0;
   if (cut.tile_depth) {
-    const Stage& first = shapes.plan.stages[0];
-    tiles.across = parts(quads(first.outputs), cut.tile_width);
-    tiles.count = tiles.across * parts(quads(first.inputs), cut.tile_depth);
+    const Planner tiles = lay_out_tiles(shapes, cut, layout);
+    used = tiles.used;
+    layout.cycles = int(tiles.cycles);
   }
-  if (rows.count + tiles.count > card.multiprocessors) return {};
-
-  Path tile, carry, update;
-  const Index room = least(Index(card.shared_bytes / 16) - 64, kMostSize);
-  const Index tile_quads = tiles.count ? lay_out_tiles(shapes, cut, layout, tile) : 0;
-  if (tile_quads > room) return {};
-  const Index row_quads = lay_out_rows(shapes, cut, layout, carry, update);
-  if (row_quads > room) return {};
-  layout.shared_quads = int(greatest(tile_quads, row_quads));
-  // The row blocks update their parameters while the tile blocks work.
-  layout.cycles = int(carry.cycles + std::max(tile.cycles, update.cycles) +
-                      kContention * std::min(tile.cycles, update.cycles));
+  if (used > room || layout.rows.count + layout.tiles.count > card.multiprocessors) return {};
+  used = greatest(used, lay_out_rows(shapes, cut, layout).used);
+  if (used > room) return {};
+  layout.shared_quads = int(used);
   return layout;
 }
 
@@ -252,13 +197,25 @@ std::optional<Layout> choose_layout(const Card& card, const Shapes& shapes) {
   for (int each = fewest; each <= least(bands, 16 * fewest); each += parts(each, 2)) {
     consider({4 * each, 0, 0});
     const int spare = card.multiprocessors - parts(bands, each);
-    for (int across = 1; across <= least(spare, width); across *= 2) {
+    for (int pieces = 1; pieces < 2 * width; pieces *= 2) {
+      const int tile_width = parts(width, pieces), across = parts(width, tile_width);
       for (int down = int(least(spare / across, depth)); down > 0; down = down * 2 / 3) {
-        consider({4 * each, parts(depth, down), parts(width, across)});
+        consider({4 * each, parts(depth, down), tile_width});
       }
     }
   }
   return best;
+}
+
+// Both sides are fitted to timings on an H100, with a margin in the graph's favour.
+bool beats_graph(const Card& card, const Shapes& shapes, const Layout& layout) {
+  Index graph = 0;
+  for (int l = 0; l < layout.layer_count; ++l) {
+    const Stage& stage = shapes.plan.stages[l];
+    const Index products = 3 * shapes.batch_size * stage.inputs * stage.outputs;
+    graph += 20000 + products / (40 * card.multiprocessors);
+  }
+  return 10000 + Index(layout.cycles) * 4 / 3 < graph;
 }
 
 }  // namespace fastnn::cuda::persistent

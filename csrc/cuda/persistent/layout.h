@@ -12,11 +12,11 @@
 
 namespace fastnn::cuda::persistent {
 
-constexpr int kThreads = 512;
+constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / 32;
 constexpr int kMaxLayers = 12;
 // How many quads a thread awaits at once.
-constexpr int kInFlight = 6;
+constexpr int kInFlight = 8;
 
 // Divides without the slow instructions, where the two numbers' product is below 2^31.
 struct Divisor {
@@ -52,14 +52,13 @@ struct Sums {
 };
 
 // A row block's view of a dense layer. If the layer is tiled, only its bias and output are here.
-struct alignas(16) Layer {
-  Sheet input, kernel, output, delta;
+struct Layer {
+  Sheet kernel, output, delta;
   int bias;  // a row of output.quads
-  int outputs;
-  Activation activation, input_activation;
-  Split forward, backward, gradient;
-  int inputs;
+  int inputs, outputs;
+  Activation activation;
   bool has_bias;
+  Split forward, backward, gradient;
 };
 
 struct RowBlocks {
@@ -69,8 +68,9 @@ struct RowBlocks {
   int owned;       // where the block's slice starts, which its optimizer's slots follow
   Sums gradients;  // one for each quad of the slice
   Sums partials;   // of the tiled layer's products
-  int layers;      // a copy of Layout::layers, which is quicker to index than the kernel's argument
-  Sheet targets;
+  // There are two of each, `second` quads apart, so that the next step's can be on their way.
+  Sheet features, targets;
+  int second;
   Divisor first_quads;  // of the first layer's output, or of the features if it is not tiled
   Divisor target_quads;
   int team_bits;  // 2^team_bits lanes share a row's loss
@@ -80,8 +80,8 @@ struct TileBlocks {
   int count;  // 0 if the first layer is not tiled
   int across;
   Sheet kernel, features, delta;
-  int slot;    // from the kernel to each of the optimizer's slots in turn
-  int second;  // from the features to those of the next step, which are on their way
+  int slot;  // from the kernel to each of the optimizer's slots in turn
+  int second;
   Divisor feature_quads, delta_quads;
   Split forward, gradient;
 };
@@ -92,8 +92,7 @@ struct Layout {
   RowBlocks rows;
   TileBlocks tiles;
   Layer layers[kMaxLayers];
-  Layer last;  // once more, where it needs no index
-  int cycles;  // an estimate, for one step
+  int cycles;  // an estimate for one step, without the costs that all layouts share
 };
 
 // The choices from which a layout follows.
@@ -114,5 +113,8 @@ std::optional<Layout> lay_out(const Card& card, const Shapes& shapes, const Cut&
 
 // The fastest layout by estimate, or nothing if none fits or the kernel cannot run this plan.
 std::optional<Layout> choose_layout(const Card& card, const Shapes& shapes);
+
+// Whether a step would be quicker than under the graph schedule, by estimate.
+bool beats_graph(const Card& card, const Shapes& shapes, const Layout& layout);
 
 }  // namespace fastnn::cuda::persistent

@@ -44,7 +44,6 @@ Job describe(const Layout& layout, const Plan& plan, const Examples& examples,
   Job job{.target_floats = int(target_bytes(examples) / sizeof(float)),
           .labelled = examples.targets.dtype == DType::int64,
           .objective = objective,
-          .share = objective.loss == Loss::cross_entropy ? 1 : 1.f / layout.last.outputs,
           .rule = training.optimizer.rule,
           .slots = slot_count(training.optimizer.rule),
           .layout = layout};
@@ -63,16 +62,14 @@ Job describe(const Layout& layout, const Plan& plan, const Examples& examples,
 void take_cleared(Arena& arena, Job& job) {
   const RowBlocks& rows = job.layout.rows;
   const TileBlocks& tiles = job.layout.tiles;
-  const auto mailbox = [&](int size) {
-    return Mailbox{arena.take<Quad>(size), arena.take<Quad>(size)};
-  };
+  const auto mailbox = [&](int size) { return Mailbox{arena.take<Quad>(2 * size), size}; };
   job.agenda = arena.take<Agenda>(1);
   job.scores = arena.take<Score>(rows.count * kWarps);
   job.parameters = mailbox(rows.parameters);
   job.gradients = mailbox(rows.count * rows.parameters);
   if (tiles.count == 0) return;
   job.deltas = mailbox(rows.count * rows.partials.count);
-  job.partials = mailbox(rows.partials.senders * rows.count * rows.partials.count);
+  job.partials = mailbox(rows.partials.senders * job.deltas.size);
 }
 
 Outcome run(const Context& context, const Stream& stream, const Layout& layout, const Plan& plan,
@@ -121,14 +118,15 @@ std::optional<Outcome> train_persistent(const Context& context, const Stream& st
                                         const Objective& objective, const Training& training) {
   const char* setting = std::getenv("FASTNN_CUDA_SCHEDULE");
   const std::string_view wanted = setting ? setting : "";
-  if (wanted == "graph") return {};
+  if (wanted == "graph" || wanted.empty()) return {};
   if (!wanted.empty() && wanted != "persistent") {
     throw std::invalid_argument("FASTNN_CUDA_SCHEDULE must be 'graph', 'persistent' or empty");
   }
   const persistent::Shapes shapes{plan, training.batch_size, slot_count(training.optimizer.rule),
                                   examples.targets.dtype == DType::int64};
   const auto layout = choose_layout(stream.card, shapes);
-  if (!layout || wanted.empty() || !fits(stream, *layout)) return {};
+  if (!layout || (wanted.empty() && !beats_graph(stream.card, shapes, *layout))) return {};
+  if (!fits(stream, *layout)) return {};
   return persistent::run(context, stream, *layout, plan, examples, objective, training);
 }
 

@@ -1,162 +1,123 @@
-// The loss of a row block's rows. A team of lanes takes each row, a quad at a time.
+// The loss of a row block's rows. A team of lanes takes each row.
 #pragma once
 
 #include "cuda/ops/reduce.cuh"
-#include "cuda/persistent/shared.cuh"
+#include "cuda/persistent/sheets.cuh"
 
 namespace fastnn::cuda::persistent {
 
 class RowLoss {
  public:
   // The block's first `valid` rows are among the `batch_rows` of this step.
-  FASTNN_DEVICE RowLoss(const Job& job, const Shared& shared, int valid, int batch_rows)
+  FASTNN_DEVICE RowLoss(const Job& job, const Sheet& targets, int valid, int batch_rows)
       : job_(job),
-        shared_(shared),
-        layer_(job.layout.last),
+        layer_(job.layout.layers[job.layout.layer_count - 1]),
+        targets_(targets),
         valid_(valid),
+        batch_rows_(batch_rows),
         team_(1 << job.layout.rows.team_bits),
-        lane_(threadIdx.x & (team_ - 1)),
-        weight_(job.share / batch_rows) {}
+        lane_(threadIdx.x & (team_ - 1)) {}
 
   // Writes the last layer's delta, and returns this thread's part of the rows' losses.
   FASTNN_DEVICE float differentiate() const {
+    const bool elementwise = job_.objective.loss != Loss::cross_entropy;
+    const float share = elementwise ? 1.f / layer_.outputs : 1, weight = share / batch_rows_;
     float total = 0;
-    for_each_row(shared_.warp, [&](const Row& row) {
-      // `entry(output, target, gradient)` gives one entry's loss.
-      const auto finish = [&](auto&& entry) {
-        for_each_quad(row, [&](int quad) {
-          const Quad output = row.outputs[quad], target = targets(row, quad);
-          Quad delta;
-          for (int k = 0; k < 4; ++k) {
-            const float loss = entry(output.at[k], target.at[k], delta.at[k]);
-            const bool counts = row.valid && inside(quad, k);
-            total += counts ? loss : 0;
-            delta.at[k] = counts ? delta.at[k] * weight_ : 0;
-          }
-          if (layer_.activation != Activation::linear) {
-            with_activation(layer_.activation, [&](auto formula) {
-              for (int k = 0; k < 4; ++k) delta.at[k] *= formula.slope(output.at[k]);
-            });
-          }
-          shared_[layer_.delta.at(row.index, quad)] = delta;
-        });
+    for_each_row(threadIdx.x, [&](int row, bool present) {
+      const float* outputs = floats(layer_.output, row);
+      float* delta = floats(layer_.delta, row);
+      const auto finish = [&](int col, float loss, float gradient) {
+        with_activation(layer_.activation, [&](auto f) { gradient *= f.slope(outputs[col]); });
+        if (present) delta[col] = row < valid_ ? gradient * weight : 0;
+        if (present && row < valid_) total += loss * share;
       };
-      if (job_.objective.loss != Loss::cross_entropy) {
-        return with_elementwise_loss(job_.objective.loss, [&](auto formula) {
-          finish([&](float output, float target, float& gradient) {
-            gradient = formula.gradient(output, target);
-            return formula.value(output, target);
+      if (elementwise) {
+        with_elementwise_loss(job_.objective.loss, [&](auto formula) {
+          for_each_col([&](int col) {
+            const float wanted = target(row, col);
+            finish(col, formula.value(outputs[col], wanted),
+                   formula.gradient(outputs[col], wanted));
           });
         });
+        return;
       }
-      const auto outputs = [&](int quad) { return row.outputs[quad]; };
-      const float largest =
-          combine(row, -INFINITY, Larger{}, outputs, [](float x, int) { return x; });
-      const float sum =
-          combine(row, 0.f, Add{}, outputs, [&](float x, int) { return math::exp(x - largest); });
+      const float largest = combine(-INFINITY, Larger{}, [&](int col) { return outputs[col]; });
+      const float sum = combine(0.f, Add{}, [&](int c) { return math::exp(outputs[c] - largest); });
       const float target_total =
-          job_.labelled ? 1
-                        : combine(
-                              row, 0.f, Add{}, [&](int quad) { return targets(row, quad); },
-                              [](float x, int) { return x; });
-      const float log_sum = math::log(sum), scale = __fdividef(1, sum);
-      finish([&](float output, float target, float& gradient) {
-        const float shifted = output - largest;
-        gradient = math::CrossEntropy::gradient(math::exp(shifted) * scale, target, target_total);
-        return math::CrossEntropy::value(shifted, log_sum, target);
+          job_.labelled ? 1 : combine(0.f, Add{}, [&](int col) { return target(row, col); });
+      const float log_sum = math::log(sum), scale = 1 / sum;
+      for_each_col([&](int col) {
+        const float shifted = outputs[col] - largest, wanted = target(row, col);
+        finish(col, math::CrossEntropy::value(shifted, log_sum, wanted),
+               math::CrossEntropy::gradient(math::exp(shifted) * scale, wanted, target_total));
       });
     });
-    return total * job_.share;
+    return total;
   }
 
-  // This thread's part of the count of correct rows. It starts from the middle warp, which has less
-  // other work than the first and the last.
+  // This thread's part of the count of correct rows. It starts from the last warp, which
+  // differentiate() is the least likely to need.
   FASTNN_DEVICE int count_correct() const {
     int correct = 0;
-    for_each_row(shared_.warp ^ kWarps / 2, [&](const Row& row) {
-      const int chosen = first_largest(row, [&](int quad) { return row.outputs[quad]; });
-      const int wanted = job_.labelled
-                             ? label(row)
-                             : first_largest(row, [&](int quad) { return targets(row, quad); });
-      const float single = job_.labelled ? wanted : row.targets->at[0];
+    for_each_row(threadIdx.x ^ (kThreads - 32), [&](int row, bool present) {
+      const float* outputs = floats(layer_.output, row);
+      const int chosen = first_largest([&](int col) { return outputs[col]; });
+      const int wanted =
+          job_.labelled ? label(row) : first_largest([&](int col) { return target(row, col); });
       const bool right =
-          layer_.outputs > 1 ? chosen == wanted : math::same_side(row.outputs->at[0], single);
-      correct += right && row.valid && lane_ == 0;
+          layer_.outputs > 1
+              ? chosen == wanted
+              : math::same_side(outputs[0], job_.labelled ? float(wanted) : target(row, 0));
+      correct += right && present && row < valid_ && lane_ == 0;
     });
     return correct;
   }
 
  private:
-  struct Row {
-    int index;
-    int quads;  // 0 for a team beyond the last row, which only keeps its warp whole
-    bool valid;
-    const Quad *outputs, *targets;
-  };
-
+  // A team beyond the last row repeats it, to keep its warp whole, with `present` false.
   template <class Visit>
-  FASTNN_DEVICE void for_each_row(int warp, Visit&& visit) const {
-    const RowBlocks& rows = job_.layout.rows;
-    for (; 32 * warp >> rows.team_bits < rows.rows; warp += kWarps) {
-      const int wanted = (32 * warp + threadIdx.x % 32) >> rows.team_bits;
-      const int row = min(wanted, rows.rows - 1);
-      visit(Row{row, wanted == row ? layer_.output.quads : 0, wanted == row && row < valid_,
-                &shared_[layer_.output.at(row, 0)], &shared_[rows.targets.at(row, 0)]});
+  FASTNN_DEVICE void for_each_row(int thread, Visit&& visit) const {
+    const int bits = job_.layout.rows.team_bits, rows = job_.layout.rows.rows;
+    for (; (thread & -32) >> bits < rows; thread += kThreads) {
+      visit(min(thread >> bits, rows - 1), thread >> bits < rows);
     }
   }
 
   template <class Visit>
-  FASTNN_DEVICE void for_each_quad(const Row& row, Visit&& visit) const {
+  FASTNN_DEVICE void for_each_col(Visit&& visit) const {
 #pragma unroll 1
-    for (int quad = lane_; quad < row.quads; quad += team_) visit(quad);
+    for (int col = lane_; col < layer_.outputs; col += team_) visit(col);
   }
 
-  FASTNN_DEVICE bool inside(int quad, int k) const {
-    return k == 0 || 4 * quad + k < layer_.outputs;
-  }
-
-  // Combines `term(number, column)` over the row's numbers, which `read(quad)` gives.
-  template <class V, class Combine, class Read, class Term>
-  FASTNN_DEVICE V combine(const Row& row, V nothing, Combine with, Read&& read, Term&& term) const {
-    V value = nothing;
-    for_each_quad(row, [&](int quad) {
-      const Quad numbers = read(quad);
-      V terms[4];
-      for (int k = 0; k < 4; ++k)
-        terms[k] = math::select(inside(quad, k), term(numbers.at[k], 4 * quad + k), nothing);
-      value = with(with(value, terms[0]), with(with(terms[1], terms[2]), terms[3]));
-    });
-#pragma unroll
-    for (int other = 1; other < 32; other *= 2) {
-      if (other >= team_) break;
+  template <class V, class Combine, class Read>
+  FASTNN_DEVICE V combine(V value, Combine with, Read&& read) const {
+    for_each_col([&](int col) { value = with(value, read(col)); });
+#pragma unroll 1
+    for (int other = 1; other < team_; other *= 2) {
       value = with(value, __shfl_xor_sync(~0u, value, other));
     }
     return value;
   }
 
   template <class Read>
-  FASTNN_DEVICE int first_largest(const Row& row, Read&& read) const {
-    const float largest = combine(row, -INFINITY, Larger{}, read, [](float x, int) { return x; });
+  FASTNN_DEVICE int first_largest(Read&& read) const {
+    const float largest = combine(-INFINITY, Larger{}, read);
     return combine(
-        row, layer_.outputs, [](int a, int b) { return min(a, b); }, read,
-        [&](float x, int col) { return x == largest ? col : layer_.outputs; });
+        layer_.outputs, [](int a, int b) { return min(a, b); },
+        [&](int col) { return read(col) == largest ? col : layer_.outputs; });
   }
 
   // The low half of its 64 bits.
-  FASTNN_DEVICE static int label(const Row& row) { return __float_as_int(row.targets->at[0]); }
+  FASTNN_DEVICE int label(int row) const { return __float_as_int(*floats(targets_, row)); }
 
-  FASTNN_DEVICE Quad targets(const Row& row, int quad) const {
-    Quad targets = row.targets[job_.labelled ? 0 : quad];
-    const int ahead = __float_as_int(targets.at[0]) - 4 * quad;
-    for (int k = 0; k < 4; ++k) targets.at[k] = job_.labelled ? k == ahead : targets.at[k];
-    return targets;
+  FASTNN_DEVICE float target(int row, int col) const {
+    return job_.labelled ? col == label(row) : floats(targets_, row)[col];
   }
 
   const Job& job_;
-  const Shared& shared_;
   const Layer& layer_;
-  int valid_, team_, lane_;
-  float weight_;  // of one entry in the batch's loss
+  Sheet targets_;
+  int valid_, batch_rows_, team_, lane_;
 };
 
 }  // namespace fastnn::cuda::persistent

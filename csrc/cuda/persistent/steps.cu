@@ -9,13 +9,12 @@ namespace {
 __global__ void __launch_bounds__(kThreads, 1) steps_kernel(const __grid_constant__ Job job) {
   Agenda& agenda = *job.agenda;
   const int steps = agenda.steps, block = blockIdx.x, row_blocks = job.layout.rows.count;
-  const Shared shared;
   if (steps > 0) {
-    for (int i = threadIdx.x; i < job.layout.shared_quads; i += kThreads) shared[i] = {};
+    for (int i = threadIdx.x; i < job.layout.shared_quads; i += kThreads) shared(i) = {};
     __syncthreads();
-    if (block >= row_blocks) return run_tile_block(job, shared, block - row_blocks, steps);
+    if (block >= row_blocks) return run_tile_block(job, block - row_blocks, steps);
   }
-  const bool finished = steps == 0 || RowBlock(job, shared, block).run(steps);
+  const bool finished = steps == 0 || RowBlock(job, block).run(steps);
   if (block > 0 || threadIdx.x > 0) return;
   if (!finished) {
     agenda.tally.diverged = 1;

@@ -4,12 +4,11 @@
 #pragma once
 
 #include "cuda/persistent/mail.cuh"
-#include "cuda/persistent/product.cuh"
-#include "cuda/persistent/update.cuh"
+#include "cuda/persistent/sheets.cuh"
 
 namespace fastnn::cuda::persistent {
 
-FASTNN_DEVICE void run_tile_block(const Job& job, const Shared& shared, int tile, int steps) {
+FASTNN_DEVICE void run_tile_block(const Job& job, int tile, int steps) {
   const Layout& layout = job.layout;
   const TileBlocks& tiles = layout.tiles;
   const Layer& layer = layout.layers[0];
@@ -24,7 +23,7 @@ FASTNN_DEVICE void run_tile_block(const Job& job, const Shared& shared, int tile
     for (int i = threadIdx.x; i < min(depth, layer.inputs - first_input) * width; i += kThreads) {
       const int row = i / width, quad = i % width, col = 4 * (first_quad + quad);
       transfer(way, job.arrays[0].kernel, job.slots, (first_input + row) * layer.outputs + col,
-               layer.outputs - col, &shared[tiles.kernel.at(row, quad)], tiles.slot);
+               layer.outputs - col, tiles.kernel.at(row, quad), tiles.slot);
     }
   };
   const auto features = [&](int step) {
@@ -32,7 +31,7 @@ FASTNN_DEVICE void run_tile_block(const Job& job, const Shared& shared, int tile
   };
   const auto fetch_features = [&](int step) {
     const int first = step * layout.batch_size;
-    fetch(shared, features(step), tiles.feature_quads, rows,
+    fetch(features(step), tiles.feature_quads, rows,
           job.features + first * layer.inputs + first_input, layer.inputs,
           min(layout.batch_size, job.count - first), layer.inputs - first_input);
     ptx::commit_copies();
@@ -45,12 +44,9 @@ FASTNN_DEVICE void run_tile_block(const Job& job, const Shared& shared, int tile
     ptx::await_copies<0>();
     __syncthreads();
     multiply<Lie::deep, Lie::wide>(
-        shared, tiles.forward, features(step), tiles.kernel, [&](const Piece& piece) {
-          if (piece.quad > last_quad) return;
-          const int index = (slab * rows + piece.row) * all_quads + first_quad + piece.quad;
-          piece.for_each([&](int r, const Quad& sum) {
-            post(job.partials, index + r * all_quads, sum, stamp);
-          });
+        tiles.forward, features(step), tiles.kernel, [&](int row, int quad, const Quad& value) {
+          if (quad > last_quad) return;
+          post(job.partials, (slab * rows + row) * all_quads + first_quad + quad, value, stamp);
         });
 
     if (step + 1 < steps) fetch_features(step + 1);
@@ -62,19 +58,13 @@ FASTNN_DEVICE void run_tile_block(const Job& job, const Shared& shared, int tile
           return row * all_quads + first_quad + min(i - row * width, last_quad);
         },
         [&](int i, const Quad& delta) {
-          const int row = tiles.delta_quads.divide(i);
-          shared[tiles.delta.at(row, i - row * width)] = delta;
+          shared(tiles.delta.start + i + (tiles.delta_quads.divide(i) >> 2)) = delta;
         });
     if (__syncthreads_or(failed)) break;
 
     multiply<Lie::wide, Lie::wide>(
-        shared, tiles.gradient, features(step), tiles.delta, [&](const Piece& piece) {
-          Quad* weights = &shared[tiles.kernel.at(piece.row, piece.quad)];
-          with_rule(job.rule, [&](auto formula) {
-            piece.for_each([&](int r, const Quad& gradient) {
-              update(formula, coefficients, weights + r * width, tiles.slot, gradient);
-            });
-          });
+        tiles.gradient, features(step), tiles.delta, [&](int row, int quad, const Quad& gradient) {
+          update(job.rule, coefficients, tiles.kernel.at(row, quad), tiles.slot, gradient);
         });
   }
   ptx::await_copies<0>();
