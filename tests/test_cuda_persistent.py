@@ -211,7 +211,8 @@ def test_streams_train_side_by_side(device):
     ("setting", "layers", "options", "taken"),
     [
         ("", lambda: [nn.Dense(9, "relu")], {}, False),
-        ("", lambda: [nn.Dense(200), nn.Dense(200)], {}, False),
+        ("auto", lambda: [nn.Dense(9, "relu")], {}, True),
+        ("auto", lambda: [nn.Dense(200), nn.Dense(200)], {}, False),
         ("persistent", lambda: [nn.Dense(200), nn.Dense(200)], {}, True),
         ("graph", lambda: [nn.Dense(9, "relu")], {}, False),
         ("persistent", lambda: [nn.Dense(9, "relu")], {"dtype": "float64"}, False),

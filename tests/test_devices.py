@@ -140,7 +140,9 @@ def crowd(cuda, monkeypatch):
     [{}, {"shuffle": False}, {"validation_split": 0.2}],
     ids=["shuffled", "plain", "split"],
 )
-def test_chunks_train_like_a_whole_upload(cuda, crowd, free_bytes, options):
+@pytest.mark.parametrize("schedule", ["graph", "persistent"])
+def test_chunks_train_like_a_whole_upload(cuda, crowd, monkeypatch, schedule, free_bytes, options):
+    monkeypatch.setenv("FASTNN_CUDA_SCHEDULE", schedule)
     (x, y), whole, chunked = table(150), classifier(cuda), classifier(cuda)
     expected = whole.fit(x, y, 16, 2, verbose=0, **options).history
     uploads = crowd(free_bytes)

@@ -65,6 +65,7 @@ Report train(const Network& network, py::handle place, const Tensors& parameters
              const Optimizer& optimizer, const std::vector<Tensors>& slots, py::handle progress) {
   const Examples examples = make_examples(features, targets, subset, seed);
   Training training{least(batch_size, examples.count), optimizer, {}};
+  training.full_batch_size = batch_size;
   for (int s = 0; s < slot_count(optimizer.rule); ++s) {
     training.slots[s] = network.plan(slots.at(s)).parameters;
   }

@@ -76,6 +76,9 @@ struct Training {
   Optimizer optimizer;
   // slots[s] runs parallel to Plan::parameters, for each s below slot_count(optimizer.rule).
   const Tensor* slots[kMaxSlots];
+  // At least batch_size: the size that was asked for. A back end whose order of sums depends on the
+  // batch size goes by this, so that a short last batch gives the same bits in a call of its own.
+  Index full_batch_size;
 };
 
 // Where several apply, the first listed after `ok` is reported.

@@ -78,6 +78,7 @@ class Trainer:
 
         Ctrl-C stops the pass halfway only if there is a `progress`.
         """
+        batch_size = min(batch_size, len(examples))
         optimizer = self.optimizer
         slots = optimizer._slots_for(self.parameters, self.device)
         outcomes = []

@@ -75,7 +75,7 @@ void take_cleared(Arena& arena, Job& job) {
 Outcome run(const Context& context, const Stream& stream, const Layout& layout, const Plan& plan,
             const Examples& examples, const Objective& objective, const Training& training) {
   Job job = describe(layout, plan, examples, objective, training);
-  const Index batch = training.batch_size, inputs = plan.stages[0].inputs;
+  const Index batch = training.full_batch_size, inputs = plan.stages[0].inputs;
   const Index fitting = kGatheredBytes / (batch * (inputs + job.target_floats) * sizeof(float));
   const Index most_rows = least(batch * least(greatest(fitting, 1), kMaxSteps), examples.count);
   std::size_t cleared;
@@ -119,13 +119,15 @@ std::optional<Outcome> train_persistent(const Context& context, const Stream& st
   const char* setting = std::getenv("FASTNN_CUDA_SCHEDULE");
   const std::string_view wanted = setting ? setting : "";
   if (wanted == "graph" || wanted.empty()) return {};
-  if (!wanted.empty() && wanted != "persistent") {
-    throw std::invalid_argument("FASTNN_CUDA_SCHEDULE must be 'graph', 'persistent' or empty");
+  if (wanted != "auto" && wanted != "persistent") {
+    throw std::invalid_argument(
+        "FASTNN_CUDA_SCHEDULE must be 'graph', 'persistent', 'auto' or empty");
   }
-  const persistent::Shapes shapes{plan, training.batch_size, slot_count(training.optimizer.rule),
+  const persistent::Shapes shapes{plan, training.full_batch_size,
+                                  slot_count(training.optimizer.rule),
                                   examples.targets.dtype == DType::int64};
   const auto layout = choose_layout(stream.card, shapes);
-  if (!layout || (wanted.empty() && !beats_graph(stream.card, shapes, *layout))) return {};
+  if (!layout || (wanted == "auto" && !beats_graph(stream.card, shapes, *layout))) return {};
   if (!fits(stream, *layout)) return {};
   return persistent::run(context, stream, *layout, plan, examples, objective, training);
 }
