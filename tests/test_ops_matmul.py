@@ -20,6 +20,7 @@ SHAPES = {
     "few rows": ((3, 1100, 517), (3, 150, 135)),
     "ten columns": ((517, 1031, 10), (130, 97, 10)),
     "three columns": ((2050, 300, 3), (259, 65, 3)),
+    "deep and narrow": ((131, 4201, 5), (9, 1031, 5)),
     "matrix-vector": ((1031, 1100, 1), (131, 259, 1)),
     "vector-matrix": ((1, 1100, 1031), (1, 259, 131)),
     "dot": ((1, 300_007, 1), (1, 4099, 1)),
@@ -134,6 +135,21 @@ def test_every_tile_edge_gives_exact_whole_numbers(device, dtype, rng, order):
     for results in device.call(products, a, b):
         for (m, n), result in zip(shapes, results, strict=True):
             assert np.array_equal(result, a[:m] @ b[:, :n]), (m, n)
+
+
+def test_one_row_rounds_as_it_does_among_others(dtype, rng):
+    a, b = normal(rng, (7, 300), dtype), normal(rng, (300, 280), dtype)
+    for n in range(1, 281):
+        assert_identical(ops.matmul(a[:1], b[:, :n]), ops.matmul(a, b[:, :n])[:1])
+
+
+@pytest.mark.parametrize("n", range(1, 11))
+def test_a_narrow_product_rounds_each_row_the_same_wherever_it_stands(dtype, rng, n):
+    a, b = normal(rng, (139, 203), dtype), normal(rng, (203, n), dtype)
+    whole = ops.matmul(a, b)
+    for first, last in (0, 1), (1, 4), (2, 7), (3, 70), (5, 139):
+        assert_identical(ops.matmul(a[first:last], b), whole[first:last])
+        assert_identical(ops.dense(a[first:last], b, np.zeros(n, dtype)), whole[first:last])
 
 
 def test_operands_may_repeat_or_share_elements(device, dtype, rng):

@@ -11,13 +11,15 @@ constexpr Index kBlockRows = (kIsFloat ? 88 : 44) * kTileRows;
 constexpr Index kBlockCols = 512;
 constexpr Index kPackedStride = kBlockDepth + kLineLength;
 
-// Dot products spread each sum over the lanes, so their blocks can be deeper.
-constexpr Index kDotDepth = 128 * kLanes;
-constexpr Index kDotBlockRows = 64, kDotBlockCols = 2 * kLanes;
-
 constexpr Index kScratchA = kBlockRows * kPackedStride;
-constexpr Index kScratchB = greatest(kBlockDepth * kStrip, kDotBlockCols* padded_stride(kDotDepth));
-static_assert(kDotBlockRows * padded_stride(kDotDepth) <= kScratchA);
+constexpr Index kScratchB = kBlockDepth * kStrip;
+constexpr Index kScratch = kScratchB + kScratchA + kBlockRows * kBlockCols;
+
+// Dot products spread each sum over the lanes, so their blocks can be deeper.
+constexpr Index kDotDepth = kSumBlock * kLanes;
+constexpr Index kDotBlockRows = 64, kDotBlockCols = 2 * kLanes;
+constexpr Index kDotScratchB = kDotBlockCols * padded_stride(kDotDepth);
+static_assert(kDotScratchB + kDotBlockRows * padded_stride(kDotDepth) <= kScratch);
 
 // The size of the fewest equal blocks, each at most `limit` and a multiple of `unit`.
 FASTNN_INLINE Index even_block(Index total, Index limit, Index unit) {
@@ -126,31 +128,33 @@ void multiply_by_dots(const Job& job, Workspace& workspace) {
   Real* const scratch = workspace.scratch;
   alignas(64) Real sums[kDotBlockRows * kDotBlockCols];
   const Index stride = padded_stride(least(job.depth, kDotDepth));
+  const Matrix& out = job.epilogue.out;
+  const bool direct = job.epilogue.only_stores() && !job.epilogue.bias && !out.padded;
+  // Rows go in blocks only for the sake of a buffer, or of a second pass over them.
+  const bool one_pass = job.cols <= kDotBlockCols && job.depth <= kDotDepth;
+  const Index height = direct && one_pass && job.a.col == 1 ? job.rows : kDotBlockRows;
   for (Index j = 0; j < job.cols; j += kDotBlockCols) {
-    const Index cols = least(kDotBlockCols, job.cols - j), width = round_up(cols, kLanes);
+    const Index cols = least(kDotBlockCols, job.cols - j);
+    const Index width = direct ? out.row : round_up(cols, kLanes);
     Matrix b;
-    for (Index i = 0; i < job.rows; i += kDotBlockRows) {
-      const Index rows = least(kDotBlockRows, job.rows - i);
+    for (Index i = 0; i < job.rows; i += height) {
+      const Index rows = least(height, job.rows - i);
+      Real* const c = direct ? out.at(i, j) : sums;
       // Stale bits in the padding could be slow subnormals.
-      for (Index r = 1; r <= rows; ++r) store(sums + r * width - kLanes, 0);
+      for (Index r = 1; r <= rows && !direct; ++r) store(sums + r * width - kLanes, 0);
       for (Index k = 0; k < job.depth; k += kDotDepth) {
         const Index depth = least(kDotDepth, job.depth - k);
         Matrix a = job.a.from(i, k);
-        if (a.col != 1) a = packed(scratch + kScratchB, stride, a, rows, depth);
+        if (a.col != 1) a = packed(scratch + kDotScratchB, stride, a, rows, depth);
         if (i == 0 || job.depth > kDotDepth) {
           b = job.b.from(k, j).transposed();
           if (b.col != 1) b = packed(scratch, stride, b, cols, depth);
         }
-        const Index group = depth > 128 ? kDotRows : 8 * kDotRows;
-        for (Index r = 0; r < rows; r += group) {
-          Real* const c = sums + r * width;
-          workspace.lookahead.advance(group * cols * depth / (2 * kLanes));
-          multiply_dots({depth, a.at(r, 0), a.row, 1, b.data, b.row, k ? c : nullptr, width, c,
-                         width, b.jump},
-                        least(group, rows - r), cols);
-        }
+        multiply_dots(
+            {depth, a.data, a.row, 1, b.data, b.row, k ? c : nullptr, width, c, width, b.jump},
+            rows, cols, workspace.lookahead);
       }
-      finish(job.epilogue, i, j, sums, width, rows, cols);
+      if (!direct) finish(job.epilogue, i, j, sums, width, rows, cols);
     }
   }
 }
@@ -187,7 +191,7 @@ void multiply_by_entries(const Job& job, Workspace& workspace) {
 
 }  // namespace
 
-const Index kProductScratch = kScratchB + kScratchA + kBlockRows * kBlockCols;
+const Index kProductScratch = kScratch;
 
 bool is_narrow(Index cols, Index depth) {
   // Both sides count vector instructions for each row. Summing the lanes takes about three.

@@ -44,22 +44,71 @@ void tile_kernel(const Tile& t, Index count) {
   for (Index i = 0; i < count * kRows; i += kRows) one_tile<kRows, kVectors>(t, i);
 }
 
-constexpr int kDotCols = kRegisters / 8;
+// A row whose sums all fit in registers. Its last vector may be partial.
+constexpr int kRowVectors = kRegisters / 2;
 
+template <int kVectors>
+void short_row_kernel(const Tile& t, Part last) {
+  Vec sums[kVectors];
+  unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
+  const Real *a = t.a, *b = t.b;
+  for (Index k = 0; k < t.depth; ++k, a += t.a_col, b += t.b_row) {
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+      const Real* const at = b + v * kLanes;
+      sums[v] = fma(*a, v + 1 < kVectors ? load(at) : last.load(at), sums[v]);
+    });
+  }
+  Real* const c = t.c;
+  unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { store(c + v * kLanes, sums[v]); });
+}
+
+void long_row_kernel(const Tile& t, Index cols) {
+  Real* const c = t.c;
+  const Index b_row = t.b_row;
+  const auto add_rows = [&]<int kCount>(Index k,
+                                        std::integral_constant<int, kCount>) FASTNN_LAMBDA {
+    Vec factors[kCount];
+    unrolled<kCount>([&](auto r) FASTNN_LAMBDA { factors[r] = t.a[(k + r) * t.a_col]; });
+    const Real* const b = t.b + k * b_row;
+    each_vector(cols, [&](Index j, auto lanes) FASTNN_LAMBDA {
+      Vec sum = k ? load(c + j) : Vec(0);
+      unrolled<kCount>(
+          [&](auto r) FASTNN_LAMBDA { sum = fma(factors[r], lanes.load(b + r * b_row + j), sum); });
+      store(c + j, sum);
+    });
+  };
+  Index k = 0;
+  for (; k + 8 <= t.depth; k += 8) add_rows(k, std::integral_constant<int, 8>{});
+  for (; k < t.depth; ++k) add_rows(k, std::integral_constant<int, 1>{});
+}
+
+constexpr int kDotRows = 4, kDotCols = kRegisters / 8;
+
+// GCC would rather load `x` again in each instruction that uses it.
+FASTNN_INLINE Vec in_register(Vec x) {
+#ifdef __x86_64__
+  asm("" : "+v"(x.v));
+#endif
+  return x;
+}
+
+// Stores the dot products of kRows rows, which are `spacing` apart from row `i` on, and kCols
+// columns from `j` on.
 template <int kRows, int kCols>
-void dot_kernel(const Tile& t, Index i, Index j) {
+FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j) {
   constexpr int kCount = kRows * kCols;
   Vec sums[kCount];
   unrolled<kCount>([&](auto s) FASTNN_LAMBDA { sums[s] = 0; });
 
-  const Index a_row = t.a_row, b_row = t.b_row, jump = t.b_jump;
-  const Real *const a = t.a + i * a_row, *const b = t.b + j * b_row;
+  const Index a_row = spacing * t.a_row, b_row = t.b_row, jump = t.b_jump;
+  const Real *const a = t.a + i * t.a_row, *const b = t.b + j * b_row;
   each_vector(t.depth, [&](Index k, auto lanes) FASTNN_LAMBDA {
     Vec column[kCols];
     const Real* const top = b + k + Index(std::uint64_t(k) / kStrip) * jump;
-    unrolled<kCols>([&](auto c) FASTNN_LAMBDA { column[c] = lanes.load(top + c * b_row); });
+    unrolled<kCols>([&](auto c)
+                        FASTNN_LAMBDA { column[c] = in_register(lanes.load(top + c * b_row)); });
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
-      const Vec row = lanes.load(a + r * a_row + k);
+      const Vec row = in_register(lanes.load(a + r * a_row + k));
       unrolled<kCols>([&](auto c) FASTNN_LAMBDA {
         sums[r * kCols + c] = fma(row, column[c], sums[r * kCols + c]);
       });
@@ -71,22 +120,27 @@ void dot_kernel(const Tile& t, Index i, Index j) {
     constexpr int kFirst = decltype(group)::value * kLanes;
     store(totals + kFirst, sum_each<least(kLanes, kCount - kFirst)>(sums + kFirst));
   });
-  for (int r = 0; r < kRows; ++r) {
+  unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
     Real* const row = totals + r * kCols;
     if (t.earlier) {
-      for (int c = 0; c < kCols; ++c) row[c] += t.earlier[(i + r) * t.earlier_row + j + c];
+      for (int c = 0; c < kCols; ++c)
+        row[c] += t.earlier[(i + r * spacing) * t.earlier_row + j + c];
     }
-    __builtin_memcpy(t.c + (i + r) * t.c_row + j, row, kCols * sizeof(Real));
-  }
+    __builtin_memcpy(t.c + (i + r * spacing) * t.c_row + j, row, kCols * sizeof(Real));
+  });
 }
 
-template <int kRows>
-FASTNN_INLINE void dot_rows(const Tile& t, Index i, Index cols) {
-  Index j = 0;
-  for (; j + kDotCols <= cols; j += kDotCols) dot_kernel<kRows, kDotCols>(t, i, j);
-  unrolled<kDotCols - 1>([&](auto c) FASTNN_LAMBDA {
-    if (cols - j == c + 1) dot_kernel<kRows, decltype(c)::value + 1>(t, i, j);
-  });
+// Does `count` times kRows rows from `first` on. Each of a block's rows comes from its own part of
+// them, so that each load walks through memory in order. The prefetcher then doubles L2's rate.
+template <int kRows, int kLastCols>
+void dot_kernel(const Tile& tile, Index first, Index count, Index cols, Lookahead& lookahead) {
+  const Tile t = tile;
+  for (Index i = first; i < first + count; ++i) {
+    lookahead.advance(kRows * cols * t.depth / (2 * kLanes));
+    Index j = 0;
+    for (; j + kLastCols < cols; j += kDotCols) dot_block<kRows, kDotCols>(t, i, count, j);
+    dot_block<kRows, kLastCols>(t, i, count, j);
+  }
 }
 
 template <int... kShape>
@@ -105,31 +159,24 @@ void multiply_tiles(const Tile& tile, int rows, int vectors, Index count) {
 }
 
 void multiply_row(const Tile& t, Index cols) {
+  const Index vectors = ceil_div(cols, kLanes);
+  if (vectors > kRowVectors) long_row_kernel(t, cols);
+  unrolled<kRowVectors>([&](auto v) FASTNN_LAMBDA {
+    if (vectors == v + 1) short_row_kernel<decltype(v)::value + 1>(t, {int(cols - v * kLanes)});
+  });
   Real* const c = t.c;
-  const Index b_row = t.b_row;
-  const auto add_rows = [&]<int kCount>(Index k,
-                                        std::integral_constant<int, kCount>) FASTNN_LAMBDA {
-    Vec factors[kCount];
-    unrolled<kCount>([&](auto r) FASTNN_LAMBDA { factors[r] = t.a[(k + r) * t.a_col]; });
-    const Real* const b = t.b + k * b_row;
-    each_vector(cols, [&](Index j, auto lanes) FASTNN_LAMBDA {
-      Vec sum = k ? load(c + j) : Vec(0);
-      unrolled<kCount>(
-          [&](auto r) FASTNN_LAMBDA { sum = fma(factors[r], lanes.load(b + r * b_row + j), sum); });
-      store(c + j, sum);
-    });
-  };
-  Index k = 0;
-  for (; k + 8 <= t.depth; k += 8) add_rows(k, std::integral_constant<int, 8>{});
-  for (; k < t.depth; ++k) add_rows(k, std::integral_constant<int, 1>{});
   if (!t.earlier) return;
   for (Index j = 0; j < cols; j += kLanes) store(c + j, load(c + j) + load(t.earlier + j));
 }
 
-void multiply_dots(const Tile& tile, Index rows, Index cols) {
-  Index i = 0;
-  for (; i + kDotRows <= rows; i += kDotRows) dot_rows<kDotRows>(tile, i, cols);
-  for (; i < rows; ++i) dot_rows<1>(tile, i, cols);
+void multiply_dots(const Tile& tile, Index rows, Index cols, Lookahead& lookahead) {
+  const Index count = rows / kDotRows, left = rows % kDotRows;
+  unrolled<kDotCols>([&](auto c) FASTNN_LAMBDA {
+    constexpr int kLastCols = decltype(c)::value + 1;
+    if ((cols - 1) % kDotCols != c) return;
+    if (count) dot_kernel<kDotRows, kLastCols>(tile, 0, count, cols, lookahead);
+    if (left) dot_kernel<1, kLastCols>(tile, rows - left, left, cols, lookahead);
+  });
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

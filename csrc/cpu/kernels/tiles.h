@@ -1,6 +1,7 @@
 // The innermost loops of a dense product.
 #pragma once
 
+#include "cpu/kernels/lookahead.h"
 #include "cpu/kernels/matrix.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
@@ -32,7 +33,6 @@ void multiply_row(const Tile& tile, Index cols);
 // The same for any rows and columns, where `b` is stored transposed: each entry is a dot product
 // of two runs of stride 1, so no lanes are wasted however few the columns. `a_col` is unused, and
 // `b_row` is the distance between columns.
-constexpr int kDotRows = 4;  // the rows that it takes at once
-void multiply_dots(const Tile& tile, Index rows, Index cols);
+void multiply_dots(const Tile& tile, Index rows, Index cols, Lookahead& lookahead);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

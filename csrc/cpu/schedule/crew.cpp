@@ -52,7 +52,7 @@ void Crew::multiply(const Job& job, const Job* rider, const Transposition* trans
     return by_strips ? across > team.size && height >= 1024
                      : height >= thinnest * job.cols / across;
   };
-  while (across > 1 && (is_too_thin() || (pieces % across && strips < 4 * team.size))) --across;
+  while (across > 1 && (is_too_thin() || pieces % across)) --across;
   const Index down = least(ceil_div(pieces, across), ceil_div(job.rows, kTileRows));
   team.each(across * down, [&](Index piece) {
     prepare();

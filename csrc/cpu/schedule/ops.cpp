@@ -31,7 +31,8 @@ void finish_flat(const Epilogue& epilogue, const Tensor& x, double cycles) {
 Index depth_parts(const Job& job) {
   const Index size = job.rows * padded_stride(job.cols);
   if (size > 1 << 14) return 1;
-  return greatest(1, least(least(job.depth / 1024, 256), (1 << 19) / size));
+  const Index shallowest = job.method == Method::dots ? 4096 : 1024;
+  return greatest(1, least(least(job.depth / shallowest, 256), (1 << 19) / size));
 }
 
 void run_product(const Context& context, const Job& job) {
@@ -67,23 +68,27 @@ void run_job(const Context& context, Job job) {
   const Matrix out = job.epilogue.out;
   if (job.rows == 0 || job.cols == 0) return;
   const bool narrow = is_narrow(job.cols, job.depth);
+  const bool few_rows = job.rows <= kFewRows && job.b.row == 1 && job.depth >= kLanes;
+  if (job.a.col == 1 && (narrow || few_rows)) job.method = Method::dots;
+  // Dot products are fastest with the large operand on the left, and would have to transpose it if
+  // its rows did not have stride 1. Transposing the small result is cheaper than either.
+  const bool flip = job.method == Method::dots ? !narrow && job.rows < job.cols
+                                               : narrow && job.a.row == 1 && job.rows > job.cols;
   if (job.depth == 0) {
     __builtin_memset(out.data, 0, job.rows * job.cols * sizeof(Real));
-  } else if (narrow && job.a.row == 1 && job.a.col != 1 && job.rows > job.cols) {
-    // Dot products would have to transpose the large operand. Transpose the small result instead.
+  } else if (flip) {
     Arena arena;
-    const Matrix flipped = make_matrix(arena, job.cols, job.rows);
+    const bool is_vector = job.rows == 1 || job.cols == 1;
+    const Matrix flipped{is_vector ? out.data : arena.take<Real>(job.cols * job.rows), job.rows};
     run_product(context, {job.b.transposed(),
                           job.a.transposed(),
                           job.cols,
                           job.rows,
                           job.depth,
-                          Method::tiles,
+                          job.method,
                           {.out = flipped}});
-    copy(out, flipped.transposed(), job.rows, job.cols);
+    if (!is_vector) copy(out, flipped.transposed(), job.rows, job.cols);
   } else {
-    const bool few_rows = job.rows <= kFewRows && job.b.row == 1 && job.depth >= kLanes;
-    if (job.a.col == 1 && (narrow || few_rows)) job.method = Method::dots;
     return run_product(context, job);
   }
   finish(job.epilogue, 0, 0, out.data, out.row, job.rows, job.cols);
