@@ -1,4 +1,5 @@
 // Single operations.
+#include <cstdint>
 #include <vector>
 
 #include "bindings/bindings.h"
@@ -41,6 +42,7 @@ void bind_ops(py::module_& module) {
   bind(module, "softmax", &Backend::softmax);
   bind(module, "loss", &Backend::loss);
 
+  module.def("address", [](const Tensor& t) { return reinterpret_cast<std::uintptr_t>(t.data); });
   module.def("slot_count", [](Rule rule) { return slot_count(rule); });
   py::list activations;
   for (const auto& entry : kActivations) activations.append(entry.first);

@@ -2,6 +2,7 @@
 // kernel. Each returns None for anything else, and Python's general path then runs or explains.
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "bindings/bindings.h"
@@ -148,6 +149,15 @@ py::object predict(const Network& network, const std::vector<Tensor>& parameters
   return status == Status::ok ? result : py::none();
 }
 
+// Whether `update` can take these two as they are.
+bool is_plain_update(py::handle weights, py::handle slopes) {
+  const Argument parameter(weights), gradient(slopes);
+  if (!parameter.is_flat_float() || !gradient.has_shape_of(parameter)) return false;
+  const auto array = py::reinterpret_borrow<py::array>(weights);
+  const auto distance = std::intptr_t(gradient.tensor.data) - std::intptr_t(parameter.tensor.data);
+  return array.writeable() && std::abs(distance) >= array.nbytes();
+}
+
 }  // namespace
 
 void bind_shortcuts(py::module_& module) {
@@ -157,6 +167,7 @@ void bind_shortcuts(py::module_& module) {
   module.def("try_column_sums", column_sums);
   module.def("try_loss", loss);
   module.def("try_predict", predict);
+  module.def("is_plain_update", is_plain_update);
 }
 
 }  // namespace fastnn::bindings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -17,16 +18,22 @@ _ENCODE = "Number any text first, as np.unique(values, return_inverse=True) does
 DType = np.dtype[Any]
 
 
+@functools.cache
+def dtype_name(dtype: DType) -> str:
+    return dtype.name  # which NumPy works out anew each time, in Python
+
+
 def numeric(device: Device, value: object, name: str) -> Array:
     """`value`, which is on `device`, as an array of real numbers."""
-    if value is None:
-        raise TypeError(f"{name} must be an array, not None")
+    array: Array = value
     if type(value) is not np.ndarray:
+        if value is None:
+            raise TypeError(f"{name} must be an array, not None")
         if hasattr(value, "toarray"):
             raise TypeError(f"{name} cannot be sparse: pass {name}.toarray()")
         if hasattr(value, "filled") and np.ma.is_masked(value):
             raise ValueError(f"{name} has masked entries: fill them, or leave their rows out")
-    array = device.view(value)
+        array = device.view(value)
     if array.dtype.kind in "fiub":
         return array
     if array.dtype.kind == "O":  # such as a table that mixes booleans and floats
@@ -92,7 +99,7 @@ def first_where(device: Device, condition: Array) -> tuple[int, ...]:
 
 
 def whole_number(value: object, name: str, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if int(value) < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {value}")
@@ -101,7 +108,7 @@ def whole_number(value: object, name: str, minimum: int = 1) -> int:
 
 def real_number(value: object, name: str, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float, from `low` up to but not including `high`."""
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if not (low <= float(value) < high and math.isfinite(value)):
         raise ValueError(f"{name} must be finite and in [{low:g}, {high:g}), not {value}")

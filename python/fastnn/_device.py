@@ -54,7 +54,7 @@ class Device:
         """A zero array that is aligned for the kernels."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         memory = np.zeros(size + _CACHE_LINE, np.uint8)
-        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+        return np.ndarray(shape, dtype, memory, -_cpu.address(memory) % _CACHE_LINE)
 
     def keep(self, array: Array) -> Array:
         """A contiguous copy of `array` on this device, aligned for the kernels."""
@@ -62,6 +62,10 @@ class Device:
         copy = self.zeros(array.shape, array.dtype)
         copy[...] = array
         return copy
+
+    def copy_window(self, array: Array) -> Any:
+        """A view of a contiguous array for quick copies, written `window[:] = other_window`."""
+        return array.data.cast("B")  # NumPy's own copies hand the GIL to other threads
 
     def take(self, array: Array) -> Array:
         """`array` on this device, copied only if it is on another."""
@@ -102,5 +106,7 @@ def device_of(array: Any) -> Device:
 
 
 def to_host(array: object) -> Array:
+    if type(array) is np.ndarray:
+        return array
     device = device_of(array)
     return device.download(device.view(array))

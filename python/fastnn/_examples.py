@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -92,15 +92,19 @@ class Examples:
 
     def chunks(
         self, device: Device, batch_size: int = 1, seed: int | None = None, row_bytes: int = 0
-    ) -> Iterator[tuple[Examples, int | None]]:
+    ) -> Iterable[tuple[Examples, int | None]]:
         """Pieces on `device`, each with the seed that shuffles it.
 
         Together they give the batches that the whole would. Each row needs `row_bytes` more there.
         """
         whole = self.moved_to(device, row_bytes)
         if whole.home is device:
-            yield whole, seed
-            return
+            return [(whole, seed)]
+        return self._uploads(device, batch_size, seed, row_bytes)
+
+    def _uploads(
+        self, device: Device, batch_size: int, seed: int | None, row_bytes: int
+    ) -> Iterator[tuple[Examples, None]]:
         count = len(self)
         size = max(1, int(self._rows_that_fit(device, row_bytes)) // 2 // batch_size) * batch_size
         for first in range(0, count, size):
@@ -151,9 +155,10 @@ def read_features(x: object, device: Device, dtype: DType) -> Examples:
     if home is not CPU:
         require_device(device, x, "x")
     array = SparseRows(x, dtype) if is_sparse(x) else numeric(home, x, "x")
-    if len(array.shape) == 0 or 0 in array.shape[1:]:
-        raise ValueError(f"x needs a row of features for each example, but has shape {array.shape}")
-    shape = array.shape[1:] or (1,)
+    sizes = array.shape
+    shape = sizes[1:] or (1,)
+    if not sizes or 0 in shape:
+        raise ValueError(f"x needs a row of features for each example, but has shape {sizes}")
     if isinstance(array, SparseRows):
         return Examples(home, shape, array)
     with home:

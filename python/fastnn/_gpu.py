@@ -84,6 +84,9 @@ class Gpu(Device):
             copy[...] = source
         return copy
 
+    def copy_window(self, array: Array) -> Any:
+        return array
+
     def take(self, array: Array) -> Array:
         if device_of(array) is self:
             return self.view(array)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from fastnn import _cpu
-from fastnn._arrays import DType
+from fastnn._arrays import DType, dtype_name
 from fastnn._device import CPU, Device
 from fastnn.layers import Layer, Operation, Shape
 
@@ -29,7 +29,7 @@ class Graph:
         self.is_flat_on_cpu = len(shape) == 1 and device is CPU
 
         def network(operations: Sequence[Operation]) -> _cpu.Network:
-            built: _cpu.Network = device.native.Network(self.inputs, dtype.name, precision)
+            built: _cpu.Network = device.native.Network(self.inputs, dtype_name(dtype), precision)
             for method, *arguments in operations:
                 getattr(built, method)(*arguments)
             return built

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeAlias
 
 from fastnn.layers import Layer, Shape
+
+Progress: TypeAlias = Callable[[int], None]
+_NO_BAR = nullcontext(lambda done: None)
 
 
 def verbosity(verbose: int | str, auto: int) -> int:
@@ -22,12 +26,15 @@ def format_scores(scores: dict[str, float]) -> str:
     )
 
 
-@contextmanager
-def progress_bar(title: str, rows: int, verbose: int) -> Iterator[Callable[[int], None]]:
+def progress_bar(title: str, rows: int, verbose: int) -> AbstractContextManager[Progress]:
     """Gives a function that takes the number of finished rows, and shows a bar where it can."""
     if verbose != 1 or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
-        yield lambda done: None
-        return
+        return _NO_BAR
+    return _shown_bar(title, rows)
+
+
+@contextmanager
+def _shown_bar(title: str, rows: int) -> Iterator[Progress]:
     from tqdm import tqdm
 
     with tqdm(desc=title, total=rows, unit=" rows", unit_scale=True, leave=False) as bar:

@@ -12,8 +12,8 @@ from fastnn._device import CPU, Array
 
 
 def is_sparse(x: object) -> bool:
-    module = sys.modules.get("scipy.sparse")
-    return module is not None and type(x) is not np.ndarray and bool(module.issparse(x))
+    module = None if type(x) is np.ndarray else sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(x))
 
 
 class SparseRows:

@@ -77,8 +77,7 @@ class Stack:
         self._graph: Graph | None = None
         self._gradients: list[Array] = []
         self._tape: tuple[_cpu.Network, list[Array], Device, Shape] | None = None
-        for layer in layers:
-            self.add(layer)
+        self._extend(layers)
 
     @property
     def layers(self) -> list[Layer]:
@@ -134,23 +133,32 @@ class Stack:
 
     def add(self, layer: Layer) -> None:
         """Appends a layer."""
+        self._extend([layer])
+
+    def _extend(self, added: Sequence[Layer]) -> None:
+        layers, shape = list(self._layers), self._graph.input_shape if self._graph else None
+        for layer in added:
+            self._require_addable(layer, layers)
+            if not layers and shape is None:
+                shape = layer.input_shape
+            elif isinstance(layer, Input):
+                raise ValueError("Input must be the first layer")
+            if not isinstance(layer, Input):
+                layers.append(layer)
+        if shape is not None:
+            self._adopt(self._plan(layers, shape), layers)
+        self._layers = layers
+
+    def _require_addable(self, layer: Layer, layers: Sequence[Layer]) -> None:
         if not isinstance(layer, Layer):
             raise TypeError(f"a model is made of layers such as Dense(10), not {layer!r}")
-        is_first = not self._layers and self._graph is None
-        if isinstance(layer, Input) and not is_first:
-            raise ValueError("Input must be the first layer")
         if layer.weights and (layer._device, layer.weights[0].dtype) != (self._device, self._dtype):
             raise ValueError(
                 f"layer {layer.name!r} holds {layer.weights[0].dtype} weights on "
                 f"{layer._device.name}, but the model is {self.dtype} on {self.device}"
             )
-        if layer._has_weights and layer in self._layers:
+        if layer._has_weights and layer in layers:
             raise ValueError(f"layer {layer.name!r} is already in the model: make a new one")
-        layers = self._layers if isinstance(layer, Input) else [*self._layers, layer]
-        shape = self._graph.input_shape if self._graph else layer.input_shape if is_first else None
-        if shape is not None:
-            self._adopt(self._plan(layers, shape), layers)
-        self._layers = layers
 
     def build(self, input_shape: Sequence[int | None]) -> None:
         """Creates the weights. As in Keras, `input_shape` starts with the batch axis."""

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,11 +60,13 @@ class Trainer:
     """The name under which to report accuracy, if at all."""
 
     def evaluate(self, examples: Examples) -> dict[str, float]:
-        outcomes = [
-            self._checked(examples, self.network.evaluate(*self._arguments(chunk)))
-            for chunk, _ in examples.chunks(self.device)
-        ]
-        return self._scores(outcomes, len(examples))
+        loss, correct = 0.0, 0
+        for chunk, _ in examples.chunks(self.device):
+            status, chunk_loss, chunk_correct = self.network.evaluate(*self._arguments(chunk))
+            if status != "ok":
+                raise self._failure(status, examples)
+            loss, correct = loss + chunk_loss, correct + chunk_correct
+        return self._scores(loss, correct, len(examples))
 
     def train(
         self,
@@ -74,63 +75,40 @@ class Trainer:
         seed: int | None = None,
         progress: Callable[[int], None] | None = None,
     ) -> dict[str, float]:
-        """One pass over `examples`. `progress` hears how many rows are done.
+        """One pass over `examples`, which hold at least `batch_size` rows.
 
-        Ctrl-C stops the pass halfway only if there is a `progress`.
+        `progress` hears how many rows are done. Without it, Ctrl-C cannot stop the pass halfway.
         """
-        batch_size = min(batch_size, len(examples))
         optimizer = self.optimizer
         slots = optimizer._slots_for(self.parameters, self.device)
-        outcomes = []
-        done = 0
+        loss, correct, done = 0.0, 0, 0
         report = progress and (lambda rows: progress(done + rows))
         for chunk, chunk_seed in examples.chunks(self.device, batch_size, seed):
-            step = optimizer._next_step()
+            step, rows = optimizer._next_step(), len(chunk)
             # Counted first, since Ctrl-C can strike just as the steps return.
-            optimizer.iterations += -(-len(chunk) // batch_size)
+            optimizer.iterations += -(-rows // batch_size)
             try:
-                outcome = self.network.train(
+                status, chunk_loss, chunk_correct = self.network.train(
                     *self._arguments(chunk), chunk_seed, batch_size, step, slots, report
                 )
-                outcomes.append(self._checked(examples, outcome))
-                if outcome[0] == "diverged":
-                    raise diverged("the loss or the weights")
+                if status != "ok":
+                    raise self._failure(status, examples)
             except Exception:
                 optimizer.iterations = step[-1]
                 raise
-            done += len(chunk)
-        return self._scores(outcomes, done)
-
-    def epoch_guard(self) -> Callable[[], Any]:
-        """Makes a context manager that restores the weights and the optimizer on any failure."""
-        slots = self.optimizer._slots_for(self.parameters, self.device)
-        live = [*self.parameters, *(array for slot in slots for array in slot)]
-        saved = [self.device.empty(array.shape, array.dtype) for array in live]
-
-        @contextmanager
-        def guard() -> Iterator[None]:
-            iterations = self.optimizer.iterations
-            _copy(live, saved)
-            try:
-                yield
-            except BaseException:
-                _copy(saved, live)
-                self.optimizer.iterations = iterations
-                raise
-
-        return guard
+            loss, correct, done = loss + chunk_loss, correct + chunk_correct, done + rows
+        return self._scores(loss, correct, done)
 
     def _arguments(self, chunk: Examples) -> tuple[Any, Any, Any, Any, Any, str, bool]:
         rows = chunk.native_features(), chunk.targets, chunk.subset
         return self.device.place(), self.parameters, *rows, self.loss, bool(self.accuracy)
 
-    def _checked(self, examples: Examples, outcome: tuple[str, float, int]) -> tuple[float, int]:
-        if outcome[0] == "bad_features":
-            raise examples.bad_features(self.dtype)
-        return outcome[1:]
+    def _failure(self, status: str, examples: Examples) -> Exception:
+        if status == "bad_features":
+            return examples.bad_features(self.dtype)
+        return diverged("the loss or the weights")
 
-    def _scores(self, outcomes: Sequence[tuple[float, int]], rows: int) -> dict[str, float]:
-        loss, correct = map(sum, zip(*outcomes, strict=True))
+    def _scores(self, loss: float, correct: int, rows: int) -> dict[str, float]:
         scores = {"loss": loss / rows}
         if self.accuracy:
             scores[self.accuracy] = correct / rows
@@ -143,6 +121,27 @@ class Trainer:
         return {f"val_{name}": value for name, value in scores.items()}
 
 
+class EpochGuard:
+    """A reusable context manager that restores the weights and the optimizer on any failure."""
+
+    def __init__(self, trainer: Trainer):
+        device, parameters = trainer.device, trainer.parameters
+        self._optimizer = trainer.optimizer
+        slots = self._optimizer._slots_for(parameters, device)
+        live = [*parameters, *(array for slot in slots for array in slot)]
+        self._live = [device.copy_window(array) for array in live]
+        self._saved = [device.copy_window(device.empty(array.shape, array.dtype)) for array in live]
+
+    def __enter__(self) -> None:
+        self._iterations = self._optimizer.iterations
+        _copy(self._live, self._saved)
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        if failure is not None:
+            _copy(self._saved, self._live)
+            self._optimizer.iterations = self._iterations
+
+
 def diverged(what: str) -> FloatingPointError:
     return FloatingPointError(
         f"training diverged: {what} stopped being finite. "
@@ -150,6 +149,6 @@ def diverged(what: str) -> FloatingPointError:
     )
 
 
-def _copy(sources: Sequence[Array], targets: Sequence[Array]) -> None:
+def _copy(sources: Sequence[Any], targets: Sequence[Any]) -> None:
     for source, target in zip(sources, targets, strict=True):
-        target[...] = source
+        target[:] = source

@@ -160,11 +160,11 @@ class Dense(Layer):
         if self.weights:
             return
         draw = _initializers.get(self.kernel_initializer)
-        weights = [draw(np.random.default_rng(seed), shape[0], self.units)]
+        kernel = draw(np.random.default_rng(seed), shape[0], self.units)
+        weights = [device.keep(kernel.astype(dtype))]
         if self.use_bias:
-            weights.append(np.zeros(self.units))
-        self.weights = [device.keep(weight.astype(dtype)) for weight in weights]
-        self._device = device
+            weights.append(device.zeros((self.units,), dtype))
+        self.weights, self._device = weights, device
 
 
 def assign_weights(live: Sequence[Array], given: Sequence[Array]) -> None:
@@ -179,7 +179,7 @@ def assign_weights(live: Sequence[Array], given: Sequence[Array]) -> None:
         value = clean(value, weight.dtype)
         if not np.isfinite(value).all():
             raise ValueError(f"weights[{i}] holds values that are not finite in {weight.dtype}")
-        checked.append(device_of(weight).keep(value))  # a copy, as `given` may be live too
+        checked.append(device_of(weight).take(value.copy()))  # as `given` may be live too
     for weight, value in zip(live, checked, strict=True):
         with device_of(weight):
             weight[...] = value

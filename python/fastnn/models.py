@@ -17,7 +17,7 @@ from fastnn._device import Array, Device
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
 from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, Stack, builds
-from fastnn._training import History, Trainer, as_result
+from fastnn._training import EpochGuard, History, Trainer, as_result
 from fastnn.layers import Layer
 
 __all__ = ["History", "Sequential"]
@@ -110,12 +110,12 @@ class Sequential(Stack):
         batch_size = min(batch_size, len(training))
 
         with self._device:
-            guard = trainer.epoch_guard()
+            guard = EpochGuard(trainer)
             self.history = history = History()
             for epoch in range(epochs):
                 title, start = f"Epoch {epoch + 1}/{epochs}", time.perf_counter()
                 seed = self._shuffle_seed() if shuffle else None
-                with guard(), _report.progress_bar(title, len(training), verbose) as progress:
+                with guard, _report.progress_bar(title, len(training), verbose) as progress:
                     scores = trainer.train(training, batch_size, seed, progress)
                     if validation is not None:
                         scores |= trainer.validate(validation)
@@ -168,7 +168,7 @@ class Sequential(Stack):
         """Checked examples and their graph, which must be `graph` if that is given."""
         _, loss = self._compiled()
         examples = read_features(x, self._device, self._dtype)
-        graph = graph or self._graph_for(examples.shape)
+        graph = graph or self._graph or self._plan(self._layers, examples.shape)
         graph.require_input(examples.shape)
         graph.network_for(loss)
         examples.add_targets(y, graph.output_shape, self._dtype, loss)

@@ -17,7 +17,7 @@ from fastnn._arrays import (
     require_device,
     writable,
 )
-from fastnn._device import Array, Device, device_of
+from fastnn._device import CPU, Array, Device, device_of
 
 __all__ = ["SGD", "Adam", "Optimizer", "get"]
 
@@ -50,15 +50,13 @@ class Optimizer:
             raise ValueError(f"got {len(parameters)} parameters and {len(gradients)} gradients")
         device = device_of(parameters[0])
         with device:
-            pairs = [
-                _checked_pair(device, parameter, gradient, i)
-                for i, (parameter, gradient) in enumerate(zip(parameters, gradients, strict=True))
-            ]
-            slots = self._slots_for([parameter for parameter, _ in pairs], device)
-            step = self._next_step()
-            for i, (parameter, gradient) in enumerate(pairs):
+            pairs = [_checked_pair(device, p, gradients[i], i) for i, p in enumerate(parameters)]
+            parameters, gradients = zip(*pairs, strict=True)
+            slots = self._slots_for(parameters, device)
+            step, place = self._next_step(), device.place()
+            for parameter, gradient, *state in zip(parameters, gradients, *slots, strict=True):
                 dense = clean(parameter, gradient.dtype)
-                device.native.update(device.place(), step, dense, gradient, [s[i] for s in slots])
+                device.native.update(place, step, dense, gradient, state)
                 if dense is not parameter:
                     parameter[...] = dense
         self.iterations += 1
@@ -91,7 +89,7 @@ class Optimizer:
             )
         count = _cpu.slot_count(self._settings()[0])
         while len(self._slots) < count:
-            self._slots.append([device.zeros(p.shape, p.dtype.name) for p in parameters])
+            self._slots.append([device.zeros(p.shape, p.dtype.char) for p in parameters])
         return self._slots[:count]
 
     def _follow(self, parameters: list[Array], device: Device) -> None:
@@ -146,6 +144,8 @@ def get(optimizer: Optimizer | str) -> Optimizer:
 
 
 def _checked_pair(device: Device, parameter: Array, gradient: Array, i: int) -> tuple[Array, Array]:
+    if device is CPU and _cpu.is_plain_update(parameter, gradient):
+        return parameter, gradient
     parameter = writable(device, parameter, f"parameters[{i}]")
     dtype = parameter.dtype if parameter.dtype.isnative else parameter.dtype.newbyteorder()
     if dtype not in (FLOAT32, FLOAT64):
