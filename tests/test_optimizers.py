@@ -99,8 +99,23 @@ def test_a_gradient_may_be_a_view_of_its_parameter(device):
     assert_close(device.get(weight), 2 * np.arange(67) - 66)
 
 
+@pytest.mark.parametrize("shift", [-66, -1, 1, 66])
+def test_a_gradient_may_overlap_its_parameter(device, shift):
+    start = np.arange(200.0)
+    memory, here, there = device.put(start), slice(66, 133), slice(66 + shift, 133 + shift)
+    nn.SGD(1).step([memory[here]], [memory[there]])
+    start[here] = -shift
+    assert_close(device.get(memory), start)
+
+
+def test_tied_parameters_get_both_updates(device):
+    weight, slope = device.put(np.zeros((5, 7))), device.put(np.ones((5, 7)))
+    nn.SGD(1).step([weight, weight.T], [slope, 2 * slope.T])
+    assert_close(device.get(weight), np.full((5, 7), -3.0))
+
+
 def read_only():
-    return np.broadcast_to(1.0, 3)
+    return np.frombuffer(bytes(24))
 
 
 @pytest.mark.parametrize(
