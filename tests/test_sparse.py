@@ -32,30 +32,53 @@ def as_csr(x, y):
     return sparse.csr_array(x), y
 
 
-@pytest.mark.parametrize(("inputs", "units"), [(300, 40), (700, 130), (90, 67)])
-def test_skipping_zeros_changes_no_bit(rng, dtype, inputs, units):
-    model = randomise(network("cpu", inputs, units, dtype=dtype), rng)
-    x, y = features(rng, (400, inputs), dtype, 0.03), rng.integers(3, size=400)
-    weights = model.get_weights()
+@pytest.mark.parametrize("batch_size", [1, 3, 40, 300])
+@pytest.mark.parametrize(("inputs", "units"), [(300, 40), (700, 130), (90, 67), (530, 600)])
+def test_skipping_zeros_changes_no_bit(rng, dtype, inputs, units, batch_size):
+    weights = randomise(network("cpu", inputs, units, dtype=dtype), rng).get_weights()
+    x = features(rng, (4 * batch_size, inputs), dtype, 0.03)
+    y = rng.integers(3, size=len(x))
+    no_zeros = np.where(x == 0, 1e-30, x).astype(dtype)  # too small to change any sum
+
+    def results(x):
+        model = network("cpu", inputs, units, "sgd", dtype=dtype)
+        model.set_weights(weights)
+        outputs = [model.predict(x), model.forward(x)]
+        model.train_on_batch(x[:batch_size], y[:batch_size])
+        model.fit(x, y, batch_size, verbose=0)
+        return outputs + model.get_weights()
 
     def compute():
-        # The own loop always multiplies densely, and so does a call whose rows are mostly dense.
-        crowd = np.concatenate([x[:1], features(rng, (300, inputs), dtype)])
-        assert_identical(model.predict(x), model.forward(x))
-        assert_identical(model.predict(x[:1]), model.predict(crowd)[:1])
-
-        fused = network("cpu", inputs, units, "sgd", dtype=dtype)
-        apart = network("cpu", inputs, units, "sgd", dtype=dtype)
-        for each in fused, apart:
-            each.set_weights(weights)
-        fused.train_on_batch(x[:40], y[:40])
-        apart.backward(nn.ops.softmax_cross_entropy_backward(apart.forward(x[:40]), y[:40]))
-        apart.optimizer.step(apart.parameters, apart.gradients)
-        assert_identical(fused.get_weights(), apart.get_weights())
-        return fused.get_weights()
+        skipped = results(x)
+        assert_identical(skipped, results(no_zeros))
+        assert_identical(skipped[0], skipped[1])
+        return skipped[2:]
 
     for trained in CPU.each_way(compute):
         assert (trained[0] != weights[0]).any()
+
+
+def test_skipping_hidden_zeros_gives_the_bits_of_dense_products(rng, dtype):
+    layers = [nn.Input(7), nn.Dense(700, "relu"), nn.Dense(650, "relu")]
+    model = randomise(nn.Sequential(layers, dtype=dtype), rng)
+    w0, b0, w1, b1 = model.parameters
+    b0 -= np.sort(np.abs(w0).sum(axis=0))[350] / 3
+    b1 -= 0.2
+    x, gradient = features(rng, (290, 7), dtype), features(rng, (290, 650), dtype)
+
+    def compute():
+        hidden = nn.ops.dense(x, w0, b0, "relu")
+        output = nn.ops.dense(hidden, w1, b1, "relu")
+        assert 0 < (hidden > 0).mean() < 0.3
+        assert 0 < (output > 0).mean() < 0.4
+        assert_identical(model.forward(x), output)
+        model.backward(gradient)
+        below, dw1, _ = nn.ops.dense_backward(hidden, w1, b1, gradient, "relu")
+        dw0 = nn.ops.dense_backward(x, w0, b0, below, "relu")[1]
+        assert_identical(model.gradients[::2], [dw0, dw1])
+        return output
+
+    assert all(output.any() for output in CPU.each_way(compute))
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])

@@ -57,6 +57,7 @@ CASES = {
     "large layers": Case((300, 340, 310, 10), "relu", 210, 64, "adam"),
     "large, single rows": Case((410, 260, 5), "relu", 5, 1, "momentum"),
     "large, sparse single rows": Case((784, 140, 5), "tanh", 6, 1, "adam", density=0.1),
+    "many inputs, a deep head": Case((2100, 40, 50, 30, 3), "relu", 1100, 260, "adam"),
     "large, one batch": Case((330, 321, 2), "tanh", 517, 517, "sgd", "real"),
     "large in the middle": Case((5, 330, 321, 1), "tanh", 120, 37, "nesterov", "real"),
     "many classes": Case((20, 33, 3100), "relu", 60, 19, "sgd"),

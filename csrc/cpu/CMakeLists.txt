@@ -22,7 +22,7 @@ endif()
 # dispatch.cpp checks the processor for these same features.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(isas baseline avx2 avx512)
-  set(avx2_flags -mavx2 -mfma -mprfchw)
+  set(avx2_flags -mavx2 -mfma -mbmi -mprfchw)
   set(avx512_flags ${avx2_flags} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
 else()
   set(isas neon)

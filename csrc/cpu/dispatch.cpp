@@ -37,7 +37,9 @@ std::vector<Build> find_builds() {
 #ifdef __x86_64__
   __builtin_cpu_init();
   std::vector<Build> builds{FASTNN_BUILD(baseline)};
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return builds;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+      !__builtin_cpu_supports("bmi"))
+    return builds;
   builds.push_back(FASTNN_BUILD(avx2));
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {

@@ -37,20 +37,27 @@ FASTNN_INLINE Index rows_ahead(const Tensor& features, Index element_bytes) {
   return ceil_div(4096, round_up(features.cols * element_bytes, 64));
 }
 
-// Calls `use(column, x, lanes)` for the rescaled vectors of one dense row.
-template <class Source, class Use>
-FASTNN_INLINE void read_row(const Plan& plan, const Tensor& features, const Source* data, Index row,
-                            Index later_row, FiniteCheck& check, const Use& use) {
-  const Source* const later = data + later_row * features.row_stride;
-  const Source* const source = data + row * features.row_stride;
-  const Index stride = features.col_stride;
+template <class Source>
+bool copy_features(const Plan& plan, const Tensor& features, const Source* data,
+                   const RowNumbers& numbers, const Matrix& out) {
+  const Index stride = features.col_stride, cols = features.cols,
+              ahead = rows_ahead(features, sizeof *data);
   const Vec scale = Real(plan.scale), offset = Real(plan.offset);
-  each_vector(features.cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
-    __builtin_prefetch(later + c * stride);
-    const Vec x = read_features(source + c * stride, stride, lanes) * scale + offset;
-    check.add(x);
-    use(c, x, lanes);
-  });
+  const bool padded = out.padded;
+  FiniteCheck check;
+  for (Index r = 0; r < numbers.count; ++r) {
+    const Source* const source = data + numbers.rows[r] * features.row_stride;
+    const Source* const later =
+        data + numbers.rows[least(r + ahead, numbers.count - 1)] * features.row_stride;
+    Real* const target = out.at(r, 0);
+    each_vector(cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
+      __builtin_prefetch(later + c * stride);
+      const Vec x = read_features(source + c * stride, stride, lanes) * scale + offset;
+      check.add(x);
+      padded ? store(target + c, x) : lanes.store(target + c, x);
+    });
+  }
+  return check.passed();
 }
 
 template <class Source>
@@ -107,51 +114,33 @@ void RowNumbers::find(const Examples& examples, Index position, Index wanted) {
   }
 }
 
+Examples with_columns(const Examples& examples, Index first, Index count) {
+  Examples part = examples;
+  part.features.cols = count;
+  part.features.data = with_data(examples.features, [&](const auto* data) {
+    return const_cast<void*>(static_cast<const void*>(data + first * examples.features.col_stride));
+  });
+  return part;
+}
+
 bool gather_features(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
                      const Matrix& out) {
   return with_data(examples.features, [&](const auto* data) {
     if (examples.compression.row_starts) return expand_rows(plan, examples, data, numbers, out);
-    const bool padded = out.padded;
-    const Index ahead = rows_ahead(examples.features, sizeof *data);
-    FiniteCheck check;
-    for (Index r = 0; r < numbers.count; ++r) {
-      Real* const target = out.at(r, 0);
-      read_row(plan, examples.features, data, numbers.rows[r],
-               numbers.rows[least(r + ahead, numbers.count - 1)], check,
-               [&](Index c, Vec x, auto lanes)
-                   FASTNN_LAMBDA { padded ? store(target + c, x) : lanes.store(target + c, x); });
-    }
-    return check.passed();
+    return copy_features(plan, examples.features, data, numbers, out);
   });
 }
 
-bool gather_non_zeros(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
-                      const SparseMatrix& out) {
+bool gather_entries(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
+                    const SparseMatrix& out) {
   return with_data(examples.features, [&](const auto* data) {
-    if (examples.compression.row_starts) {
-      return copy_entries(plan, examples.compression, data, numbers, out);
-    }
-
-    const Index ahead = rows_ahead(examples.features, sizeof *data);
-    FiniteCheck check;
-    Entry* next = out.entries;
-    for (Index r = 0; r < numbers.count; ++r) {
-      Entry* const start = next;
-      read_row(plan, examples.features, data, numbers.rows[r],
-               numbers.rows[least(r + ahead, numbers.count - 1)], check,
-               [&](Index c, Vec x, auto lanes) FASTNN_LAMBDA {
-                 __builtin_prefetch(next + 256, 1);  // other threads have read these lines
-                 next += store_non_zeros(lanes.keep(x, 0), lane_numbers() + Int(c), next);
-               });
-      out.rows[r] = {start, next};
-    }
-    return check.passed();
+    return copy_entries(plan, examples.compression, data, numbers, out);
   });
 }
 
 Index entry_room(const Examples& examples, Index first, Index count) {
   const Index* const starts = examples.compression.row_starts;
-  if (!starts) return entry_room(examples, count);
+
   Index entries = 0;
   for (Index position = first; position < first + count; ++position) {
     const Index row = row_at(examples, position);
@@ -162,48 +151,28 @@ Index entry_room(const Examples& examples, Index first, Index count) {
 
 Index entry_room(const Examples& examples, Index count) {
   const Compression& sparse = examples.compression;
-  if (!sparse.row_starts) return count * round_up(examples.features.cols, kLanes);
+
   return least(count * sparse.longest_row, sparse.row_starts[examples.features.rows]);
 }
 
-double density(const Plan& plan, const Examples& examples) {
-  const Tensor& features = examples.features;
-  if (const Index* starts = examples.compression.row_starts) {
-    const double entries = double(starts[features.rows] - starts[0]);
-    return plan.offset == 0 ? entries / double(features.rows) / double(features.cols) : 1;
-  }
-  const Index samples = least(ceil_div(examples.count, 16), 32);
-  return with_data(features, [&](const auto* data) {
-    Vec count = 0;
-    FiniteCheck unused;
-    for (Index s = 0; s < samples; ++s) {
-      const Index row = row_at(examples, examples.count / samples * s);
-      read_row(plan, features, data, row, row, unused, [&](Index, Vec x, auto lanes) FASTNN_LAMBDA {
-        count = count + select(lanes.keep(x, 0) == Vec(0), 0, 1);
-      });
-    }
-    return double(sum_lanes(count).v[0]) / double(samples * features.cols);
-  });
-}
-
-void look_ahead(const Examples& examples, const RowNumbers& numbers, Lookahead& lookahead) {
+Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineList& lines) {
   const auto add_rows = [&](const auto* data, Index stride, Index cols) {
-    // More than this would push the weights out of L2.
-    const Index bytes = cols * Index(sizeof *data),
-                count = least(numbers.count, (256 << 10) / bytes);
-    for (Index r = 0; r < count; ++r) lookahead.add(data + numbers.rows[r] * stride, bytes);
+    for (Index r = 0; r < numbers.count; ++r)
+      lines.add(data + numbers.rows[r] * stride, cols * Index(sizeof *data));
   };
+  lines.clear();
   const Tensor &features = examples.features, &targets = examples.targets;
-  lookahead.clear();
+
   if (targets.data && targets.dtype == DType::int64) {
     add_rows(static_cast<const Index*>(targets.data), 1, 1);
   } else if (targets.data) {
     add_rows(view(targets).data, targets.cols, targets.cols);
   }
-  if (features.col_stride == 1 && !examples.compression.row_starts) {
+  if (features.cols && features.col_stride == 1 && !examples.compression.row_starts) {
     with_data(features,
               [&](const auto* data) { add_rows(data, features.row_stride, features.cols); });
   }
+  return lines.lookahead();
 }
 
 Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* labels,

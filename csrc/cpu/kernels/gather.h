@@ -17,21 +17,22 @@ struct RowNumbers {
   void find(const Examples& examples, Index first, Index count);
 };
 
+// The same dense examples with only `count` columns of their features, from `first`.
+Examples with_columns(const Examples& examples, Index first, Index count);
+
 // Both return whether all the features are finite.
 bool gather_features(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
                      const Matrix& out);
-// `out` has room for entry_room() entries.
-bool gather_non_zeros(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
-                      const SparseMatrix& out);
+// For compressed features. `out` has room for entry_room() entries.
+bool gather_entries(const Plan& plan, const Examples& examples, const RowNumbers& numbers,
+                    const SparseMatrix& out);
 
 // The entries to make room for: for the rows at `count` positions from `first`, or for any `count`.
 Index entry_room(const Examples& examples, Index first, Index count);
 Index entry_room(const Examples& examples, Index count);
 
-// The share of features that are not zero once rescaled, judged from a sample of the rows.
-double density(const Plan& plan, const Examples& examples);
-
-void look_ahead(const Examples& examples, const RowNumbers& numbers, Lookahead& lookahead);
+// Lists the lines of these rows in `lines`.
+Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineList& lines);
 
 // Fills `labels` or `values`, whichever the targets are.
 Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* labels,

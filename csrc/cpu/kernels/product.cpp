@@ -1,5 +1,6 @@
 #include "cpu/kernels/product.h"
 
+#include "cpu/kernels/skipping.h"
 #include "cpu/kernels/tiles.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
@@ -58,8 +59,7 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
     tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer;
     if (last && depth >= 32 && workspace.output_is_cold)
       epilogue.prefetch(i, j, count * height, cols);
-    workspace.lookahead.advance(count * height * vectors * depth / 2);
-    multiply_tiles(tile, height, vectors, count);
+    multiply_tiles(tile, height, vectors, count, workspace.lookahead);
     if (last && !direct) finish(epilogue, i, j, buffer, buffer_row, count * height, cols);
     i += count * height;
   }
@@ -174,13 +174,10 @@ void multiply_by_entries(const Job& job, Workspace& workspace) {
     for (Index i = 0; i < job.rows; i += group) {
       const SparseRow* const a = job.sparse_a + i;
       const Index rows = least(group, job.rows - i);
-      Index entries = 0;
-      for (Index r = 0; r < rows; ++r) entries += a[r].end - a[r].first;
       for (Index c = 0; c < cols && epilogue.kind != Finish::update; c += kStrip) {
         epilogue.prefetch(i, j + c, rows, cols - c);
       }
-      for (Index r = 0; r < rows; r += kTileRows)
-        workspace.lookahead.advance(24 * entries / rows + 144);
+      workspace.lookahead.advance(kTileRows);
       multiply_sparse(a, rows, b, cols, sums);
       for (Index c = 0; c < cols; c += kStrip) {
         finish(epilogue, i, j + c, sums + c, kSparseStrip, rows, least(kStrip, cols - c));
@@ -200,9 +197,9 @@ bool is_narrow(Index cols, Index depth) {
 }
 
 Job Job::part(Index i, Index j, Index part_rows, Index part_cols) const {
-  return {a.from(i, 0), b.from(0, j), part_rows,           part_cols,
-          depth,        method,       epilogue.from(i, j), sparse_a ? sparse_a + i : nullptr,
-          density};
+  return {a.from(i, 0), b.from(0, j),  part_rows,           part_cols,
+          depth,        method,        epilogue.from(i, j), sparse_a ? sparse_a + i : nullptr,
+          density,      may_skip_zeros};
 }
 
 double Job::cycles() const {
@@ -220,6 +217,7 @@ Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epi
 void multiply(const Job& job, Workspace& workspace) {
   if (job.sparse_a) return multiply_by_entries(job, workspace);
   if (job.method == Method::dots) return multiply_by_dots(job, workspace);
+  if (job.may_skip_zeros && try_skipping_zeros(job, workspace)) return;
   multiply_by_tiles(job, workspace);
 }
 

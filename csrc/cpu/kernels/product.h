@@ -24,7 +24,8 @@ struct Job {
   Method method;
   Epilogue epilogue;
   const SparseRow* sparse_a = nullptr;  // takes the place of `a` where it is present
-  double density = 1;                   // of `a`, roughly
+  double density = 1;                   // of `sparse_a`, roughly
+  bool may_skip_zeros = false;          // those of `a`, although zero times infinity is NaN
 
   // `j` starts a strip.
   Job part(Index i, Index j, Index rows, Index cols) const;

@@ -1,9 +1,14 @@
-// Rows that hold only their non-zero entries, and their product with a dense matrix.
+// Compressed rows, which hold only their non-zero entries, and their product with a dense matrix.
 #pragma once
 
 #include "cpu/kernels/epilogue.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
+
+struct Entry {
+  Int column;
+  Real value;
+};
 
 struct SparseRow {
   Entry *first, *end;
@@ -24,8 +29,7 @@ constexpr Index kSparseRows = 32;
 
 // c = a @ b, for up to kSparseRows rows and kSparseStrip columns. Each row of `c` is that long.
 //
-// Entries in order of column are added just as a dense product adds them, so that skipping zeros
-// changes no result.
+// Entries in order of column are added just as a dense product adds them.
 void multiply_sparse(const SparseRow* a, Index rows, const Matrix& b, Index cols, Real* c);
 
 // Applies `epilogue` to each term of a.T @ b in turn, for the rows of that product from `first` up

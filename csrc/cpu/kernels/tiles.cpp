@@ -4,7 +4,7 @@ namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
 template <int kRows, int kVectors>
-FASTNN_INLINE void one_tile(const Tile& t, Index i) {
+FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
   Vec sums[kRows][kVectors];
   const auto each_sum = [&](const auto& body) FASTNN_LAMBDA {
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
@@ -17,6 +17,7 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i) {
   const Index a_row = t.a_row, a_col = t.a_col, b_row = t.b_row;
   Index remaining = t.depth;
   do {
+    ahead.advance();
     Vec row[kVectors];
     unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { row[v] = load(b + v * kLanes); });
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
@@ -40,8 +41,10 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i) {
 }
 
 template <int kRows, int kVectors>
-void tile_kernel(const Tile& t, Index count) {
-  for (Index i = 0; i < count * kRows; i += kRows) one_tile<kRows, kVectors>(t, i);
+void tile_kernel(const Tile& t, Index count, Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
+  for (Index i = 0; i < count * kRows; i += kRows) one_tile<kRows, kVectors>(t, i, ahead);
+  lookahead = ahead;
 }
 
 // A row whose sums all fit in registers. Its last vector may be partial.
@@ -95,7 +98,7 @@ FASTNN_INLINE Vec in_register(Vec x) {
 // Stores the dot products of kRows rows, which are `spacing` apart from row `i` on, and kCols
 // columns from `j` on.
 template <int kRows, int kCols>
-FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j) {
+FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j, Lookahead& ahead) {
   constexpr int kCount = kRows * kCols;
   Vec sums[kCount];
   unrolled<kCount>([&](auto s) FASTNN_LAMBDA { sums[s] = 0; });
@@ -103,6 +106,7 @@ FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j) {
   const Index a_row = spacing * t.a_row, b_row = t.b_row, jump = t.b_jump;
   const Real *const a = t.a + i * t.a_row, *const b = t.b + j * b_row;
   each_vector(t.depth, [&](Index k, auto lanes) FASTNN_LAMBDA {
+    ahead.advance();
     Vec column[kCols];
     const Real* const top = b + k + Index(std::uint64_t(k) / kStrip) * jump;
     unrolled<kCols>([&](auto c)
@@ -135,26 +139,27 @@ FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j) {
 template <int kRows, int kLastCols>
 void dot_kernel(const Tile& tile, Index first, Index count, Index cols, Lookahead& lookahead) {
   const Tile t = tile;
+  Lookahead ahead = lookahead;
   for (Index i = first; i < first + count; ++i) {
-    lookahead.advance(kRows * cols * t.depth / (2 * kLanes));
     Index j = 0;
-    for (; j + kLastCols < cols; j += kDotCols) dot_block<kRows, kDotCols>(t, i, count, j);
-    dot_block<kRows, kLastCols>(t, i, count, j);
+    for (; j + kLastCols < cols; j += kDotCols) dot_block<kRows, kDotCols>(t, i, count, j, ahead);
+    dot_block<kRows, kLastCols>(t, i, count, j, ahead);
   }
+  lookahead = ahead;
 }
 
 template <int... kShape>
-FASTNN_INLINE void call_tile_kernel(const Tile& tile, Index count, int shape,
+FASTNN_INLINE void call_tile_kernel(const Tile& tile, Index count, Lookahead& lookahead, int shape,
                                     std::integer_sequence<int, kShape...>) {
-  static constexpr void (*kKernels[])(
-      const Tile&, Index) = {tile_kernel<kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
-  kKernels[shape](tile, count);
+  static constexpr void (*kKernels[])(const Tile&, Index, Lookahead&) = {
+      tile_kernel<kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
+  kKernels[shape](tile, count, lookahead);
 }
 
 }  // namespace
 
-void multiply_tiles(const Tile& tile, int rows, int vectors, Index count) {
-  call_tile_kernel(tile, count, (rows - 1) * kTileVectors + vectors - 1,
+void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookahead& lookahead) {
+  call_tile_kernel(tile, count, lookahead, (rows - 1) * kTileVectors + vectors - 1,
                    std::make_integer_sequence<int, kTileRows * kTileVectors>{});
 }
 

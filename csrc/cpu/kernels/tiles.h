@@ -24,7 +24,7 @@ struct Tile {
   Index b_jump = 0;  // as in Matrix; for dot products only
 };
 // Does `count` such tiles, one below another.
-void multiply_tiles(const Tile& tile, int rows, int vectors, Index count);
+void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookahead& lookahead);
 
 // The same for one row and any columns. It reads B in order, and gives what tiles would. `c` is
 // padded, and is not `earlier`.

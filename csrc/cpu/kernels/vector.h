@@ -235,60 +235,16 @@ FASTNN_INLINE Vec sum_each(Vec* x) {
   }
 }
 
-#if defined(__AVX2__) && !defined(__AVX512F__)
-// For each set of 32-bit lanes, their numbers in order, one to a byte.
-struct CompressionOrders {
-  std::uint64_t of[256];
-};
-inline constexpr CompressionOrders kCompressionOrders = [] {
-  CompressionOrders orders{};
-  for (int set = 0; set < 256; ++set) {
-    for (int lane = 7; lane >= 0; --lane) {
-      if (set >> lane & 1) orders.of[set] = orders.of[set] << 8 | lane;
-    }
-  }
-  return orders;
-}();
-#endif
-
-// One entry of a sparse row.
-struct Entry {
-  Int column;
-  Real value;
-};
-
-// Writes the lanes of `x` that are not zero to `out`, with the same lanes of `columns`. Returns
-// how many, but may write kLanes entries.
-FASTNN_INLINE int store_non_zeros(Vec x, Ints columns, Entry* out) {
+// One bit for each lane, set where it is not zero.
+FASTNN_INLINE unsigned non_zero_lanes(Vec x) {
 #if defined(__AVX512F__)
-  const auto set = FASTNN_JOIN(FASTNN_INTRINSIC(cmp), _mask, )(x.v, Reals{}, _CMP_NEQ_UQ);
-  const auto compress = [set](Reals lanes) FASTNN_LAMBDA {
-    return Reals(FASTNN_INTRINSIC(mask_compress)(lanes, set, lanes));
-  };
-  const int count = __builtin_popcount(set);
-#elif defined(__AVX2__)
-  const int set = _mm256_movemask_ps(__m256(x.v != Reals{}));
-  const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kCompressionOrders.of[set]));
-  const auto compress = [order](Reals lanes) FASTNN_LAMBDA {
-    return Reals(_mm256_permutevar8x32_ps(__m256(lanes), order));
-  };
-  const int count = __builtin_popcount(set) / (8 / kLanes);
-#endif
-#ifdef __AVX2__
-  [&]<int... kLane>(Reals a, Reals b, std::integer_sequence<int, kLane...>) FASTNN_LAMBDA {
-    const Reals low = shuffle<(kLane / 2 + kLane % 2 * kLanes)...>(a, b);
-    const Reals high = shuffle<((kLanes + kLane) / 2 + kLane % 2 * kLanes)...>(a, b);
-    __builtin_memcpy(out, &low, sizeof low);
-    __builtin_memcpy(out + kLanes / 2, &high, sizeof high);
-  }(compress(Reals(columns)), compress(x.v), LaneNumbers{});
+  return FASTNN_JOIN(FASTNN_INTRINSIC(cmp), _mask, )(x.v, Reals{}, _CMP_NEQ_UQ);
+#elif defined(__x86_64__)
+  return FASTNN_INTRINSIC(movemask)(Reals(x.v != Reals{}));
 #else
-  int count = 0;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    out[count] = {columns[lane], x.v[lane]};
-    count += x.v[lane] != 0;
-  }
+  const Ints bits = (x.v != Reals{}) & ((Ints{} + 1) << lane_numbers());
+  return unsigned(fold(bits, [](Ints a, Ints b) FASTNN_LAMBDA { return a | b; })[0]);
 #endif
-  return count;
 }
 
 // Starts to fetch the memory from `first` up to `end`, which may be far away or in the cache of

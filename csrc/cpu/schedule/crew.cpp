@@ -1,6 +1,7 @@
 #include "cpu/schedule/crew.h"
 
 #include "cpu/kernels/lines.h"
+#include "cpu/kernels/skipping.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
@@ -26,7 +27,7 @@ Index Crew::pieces_for(double cycles) const {
 
 void Crew::multiply(const Job& job, const Job* rider, const Transposition* transposition) const {
   // A team works on matrices that are large, or that other threads have read.
-  workspace.output_is_cold = shared_ && (team.size > 1 || job.rows * job.cols > 1 << 16);
+  workspace.output_is_cold = cold_ && (team.size > 1 || job.rows * job.cols > 1 << 16);
   const auto prepare = [&] {
     if (transposition) transpose(transposition->from, job.depth, job.rows, transposition->to);
     transposition = nullptr;
@@ -43,7 +44,9 @@ void Crew::multiply(const Job& job, const Job* rider, const Transposition* trans
   // Weights in strips are cut by columns first, so that a thread meets the same ones in every
   // product. Otherwise a cut between rows makes both sides pack B, and one between columns makes
   // them share lines of the result, so the deeper the product, the thinner its pieces may be.
-  const Index strip = job.sparse_a ? kSparseStrip : kStrip, strips = ceil_div(job.cols, strip);
+  Index strip = job.sparse_a ? kSparseStrip : kStrip;
+  if (job.may_skip_zeros && job.cols >= 4 * kSkippingStrip * team.size) strip = kSkippingStrip;
+  const Index strips = ceil_div(job.cols, strip);
   const bool by_strips = job.b.jump || job.epilogue.out.jump;
   const Index thinnest = job.depth > 128 && job.a.col == 1 ? 16 : 4;
   Index across = least(pieces, strips);

@@ -48,11 +48,11 @@ class Crew {
   Team& team;
   Workspace& workspace;
 
-  FASTNN_INLINE Crew(Team& team, Workspace& workspace, bool shared = true)
-      : team(team), workspace(workspace), shared_(shared) {}
+  FASTNN_INLINE Crew(Team& team, Workspace& workspace, bool shared = true, bool cold = true)
+      : team(team), workspace(workspace), shared_(shared), cold_(cold) {}
 
-  // For use inside a piece.
-  FASTNN_INLINE Crew alone() const { return {team, workspace, false}; }
+  // For use inside a piece. `cold` says that other threads have read the memory of its results.
+  FASTNN_INLINE Crew alone(bool cold = false) const { return {team, workspace, false, cold}; }
 
   // `rider` has one row, and is run along with `job`. On a team, the two have the same columns.
   // Each thread that takes part first makes its own `transposition`, for `job.sparse_a`.
@@ -73,7 +73,7 @@ class Crew {
  private:
   Index pieces_for(double cycles) const;
 
-  const bool shared_;
+  const bool shared_, cold_;
 };
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

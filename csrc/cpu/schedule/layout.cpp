@@ -1,6 +1,6 @@
 #include "cpu/schedule/layout.h"
 
-#include "cpu/kernels/gather.h"
+#include "cpu/kernels/lookahead.h"
 #include "cpu/schedule/stages.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
@@ -53,24 +53,41 @@ double head_cycles(const Plan& plan, int body, Index rows) {
   return pass_cycles(plan, body, plan.stage_count, rows) + loss * double(rows);
 }
 
-// Chooses between the first stage's dense product and one over the input's non-zero entries.
-void consider_zeros(Layout& layout, const Plan& plan, const Examples& examples, bool training) {
+// Slices pay where a step is worth sharing, and the first stage's outputs are far fewer than both
+// its weights and its inputs.
+Index count_slices(const Plan& plan, const Examples& examples, int body, Index batch) {
   const Stage& stage = plan.stages[0];
-  const bool compressed = examples.compression.row_starts;
-  if (stage.kind != StageKind::dense || (compressed && plan.offset != 0)) return;
-  // Dot products round differently, and already cost little more than finding the zeros.
-  if (!compressed && (stage.inputs < 64 || is_narrow(stage.outputs, stage.inputs))) return;
-  layout.density = density(plan, examples);
+  const Index outputs = round_up(stage.outputs, kLineLength);
+  if (body > 1 || stage.kind != StageKind::dense || examples.compression.row_starts ||
+      batch > kGatherRows || stage.inputs * stage.outputs < 2 * batch * outputs) {
+    return 0;
+  }
+  const double cycles = 2 * pass_cycles(plan, 0, 1, batch);
+  if (!body && cycles < 2.5 * head_cycles(plan, 1, batch)) return 0;
+  Index count = 1;
+  while (stage.inputs >= 2 * count * greatest(256, outputs) &&
+         cycles > 4 * double(count) * kCyclesPerShare)
+    count *= 2;
+  return count > 1 ? count : 0;
+}
+
+// Chooses between expanding compressed rows and a first product over their entries.
+void consider_entries(Layout& layout, const Plan& plan, const Examples& examples, bool training) {
+  const Stage& stage = plan.stages[0];
+  const Index* const starts = examples.compression.row_starts;
+  if (!starts || stage.kind != StageKind::dense || plan.offset != 0) return;
+  const Tensor& features = examples.features;
+  layout.density =
+      double(starts[features.rows] - starts[0]) / double(features.rows) / double(features.cols);
 
   // Cycles for each feature of a row. An entry needs a load for every FMA, often from L2.
   const double vectors = double(ceil_div(stage.outputs, kLanes));
   const double per_entry = 4.5 * double(ceil_div(stage.outputs, kSparseStrip));
   const double rows = double(layout.body ? layout.batch : layout.block);
   const double products = training ? 2 : 1, transposing = training ? 3 : 0;
-  const double per_column = training && !compressed ? 4 * per_entry / rows : 0;
-  const double sparse = layout.density * (products * per_entry + transposing) + per_column;
+  const double sparse = layout.density * (products * per_entry + transposing);
   const double dense = products * vectors * (rows + 2) / (2 * rows);
-  layout.skips_zeros = compressed ? sparse < dense + 4.0 / kLanes : sparse + 3.0 / kLanes < dense;
+  layout.uses_entries = sparse < dense + 4.0 / kLanes;
 }
 
 }  // namespace
@@ -93,6 +110,8 @@ int threads_for_steps(const Plan& plan, double cycles) {
 Layout layout_training(const Plan& plan, const Examples& examples, const Training& training) {
   const Index batch = training.batch_size;
   Layout layout{body_size(plan, batch), batch, 1};
+  layout.slices = count_slices(plan, examples, layout.body, batch);
+  if (layout.slices) layout.body = 1;
   // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
   const double head = 2.5 * head_cycles(plan, layout.body, batch);
   for (Index& n = layout.pieces; n < 64; n *= 2) {
@@ -101,17 +120,16 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Trainin
   }
   layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
 
-  consider_zeros(layout, plan, examples, true);
-  const bool mostly_unused =
-      examples.compression.row_starts && layout.density * double(batch) < 0.5;
-  layout.scatters = training.optimizer.rule == Rule::sgd &&
-                    (layout.body || layout.is_one_block()) &&
-                    (mostly_unused || (batch == 1 && layout.density < 0.5));
+  consider_entries(layout, plan, examples, true);
+  layout.scatters = layout.uses_entries && training.optimizer.rule == Rule::sgd &&
+                    (layout.body || layout.is_one_block()) && layout.density * double(batch) < 0.5;
 
   const double body = 3 * pass_cycles(plan, 0, layout.body, batch + 4);
-  const double shares = layout.body ? body / (2 * kCyclesPerShare * layout.body) : 0;
-  const int available =
-      threads_for_steps(plan, (body + head) * double(ceil_div(examples.count, batch)));
+  const double shares = layout.slices ? double(layout.slices)
+                        : layout.body ? body / (2 * kCyclesPerShare * layout.body)
+                                      : 0;
+  const double total = (body + head) * double(ceil_div(examples.count, batch));
+  const int available = layout.slices ? threads_for(total) : threads_for_steps(plan, total);
   layout.threads = int(least(available, greatest(layout.pieces, Index(shares))));
   return layout;
 }
@@ -130,7 +148,7 @@ Layout layout_inference(const Plan& plan, const Examples& examples) {
   layout.pieces = greatest(1, least(by_time, layout.batch / (is_heavy ? block : 24)));
   layout.pieces -= layout.pieces > 1 ? layout.pieces % 2 : 0;
   layout.block = least(ceil_div(layout.batch, layout.pieces), block);
-  consider_zeros(layout, plan, examples, false);
+  consider_entries(layout, plan, examples, false);
   layout.threads = threads_for(pass_cycles(plan, 0, layout.body, count) + head);
   if (!layout.body) layout.threads = int(least(layout.threads, layout.pieces));
   return layout;

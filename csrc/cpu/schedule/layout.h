@@ -3,6 +3,8 @@
 // The *body* is the leading stages, whose weights are large. The team works on one of their
 // products at a time, cut by columns, and each thread keeps its strips of the weights in its cache.
 //
+// A body of one stage with many more inputs than outputs is cut by its inputs (slices.h).
+//
 // The *head* is the remaining stages and the loss. Its rows are cut into pieces, and one thread
 // carries each piece through all of it, a block at a time, while the block is in cache.
 #pragma once
@@ -16,11 +18,12 @@ struct Layout {
   int body;  // the number of stages in it
   Index batch;
   Index pieces;
-  Index block;  // the most rows in one
+  Index block;   // the most rows in one
+  Index slices;  // into which the inputs of a body of one stage are cut, or 0
   // These change no result of dense features, so they may depend on the machine and on the data.
   int threads;
-  bool skips_zeros;  // in the first stage's input
-  double density;
+  bool uses_entries;  // of compressed features, which are otherwise expanded
+  double density;     // of those
 
   // Whether plain gradient descent applies each entry's term on its own, in time that does not grow
   // with the inputs. That rounds differently unless a batch is one row.

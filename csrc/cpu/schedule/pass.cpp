@@ -24,13 +24,25 @@ Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index 
   return buffers;
 }
 
+// Buffers from the input to the value `last`.
+Buffers make_input_buffers(Arena& arena, const Plan& plan, const Examples& examples,
+                           const Layout& layout, int last, Index rows, bool with_deltas) {
+  Buffers buffers =
+      make_buffers(arena, plan, layout.uses_entries || layout.slices, last, rows, with_deltas);
+  if (layout.uses_entries)
+    buffers.sparse_input = make_sparse(arena, rows, entry_room(examples, rows));
+  buffers.density = layout.density;
+  buffers.scatters = layout.scatters;
+  return buffers;
+}
+
 // Gathers some rows into `out`, from its row `start` and its entry `entry`.
 bool gather_rows(Team& team, const Plan& plan, const Examples& examples, const RowNumbers& numbers,
                  const Buffers& out, Index start = 0, Index entry = 0) {
   const auto [rows, entries] = out.sparse_input;
-  const bool finite =
-      rows ? gather_non_zeros(plan, examples, numbers, {rows + start, entries + entry})
-           : gather_features(plan, examples, numbers, out.values[0].from(start));
+  const bool finite = rows
+                          ? gather_entries(plan, examples, numbers, {rows + start, entries + entry})
+                          : gather_features(plan, examples, numbers, out.values[0].from(start));
   if (!finite) team.stop(Status::bad_features);
   return finite;
 }
@@ -59,30 +71,27 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
       head{plan, weights, layout.body, plan.stage_count},
       examples_(examples),
       scratch_(arena, layout.threads, widest(plan)),
+      shared_(layout.body ? make_input_buffers(arena, plan, examples, layout, layout.body,
+                                               layout.batch, with_deltas)
+                          : Buffers{}),
+      slices_(arena, plan, weights, examples, layout, layout.slices ? shared_.deltas[1] : Matrix{}),
       lanes_(arena.take<Lane>(layout.threads)),
       tallies_(arena.take<Tally>(layout.pieces)) {
-  const Index input_rows = layout.body ? layout.batch : layout.block;
-  const Index entries = entry_room(examples, input_rows);
-  const auto with_input = [&](int last) {
-    Buffers buffers = make_buffers(arena, plan, layout.skips_zeros, last, input_rows, with_deltas);
-    if (layout.skips_zeros) buffers.sparse_input = make_sparse(arena, input_rows, entries);
-    buffers.density = layout.density;
-    buffers.scatters = layout.scatters;
-    return buffers;
-  };
-  const Buffers shared = layout.body ? with_input(layout.body) : Buffers{};
   for (int t = 0; t < layout.threads; ++t) {
     if (layout.threads > 1) arena.take<Real>(kThreadGap);
     Lane& lane = lanes_[t];
-    lane.body = shared;
+    lane.body = shared_;
     lane.next = 0;
     for (RowNumbers& numbers : lane.numbers) numbers.first = numbers.count = 0;
-    lane.head = layout.body ? make_buffers(arena, plan, layout.body + 1, plan.stage_count,
-                                           layout.block, with_deltas)
-                            : with_input(plan.stage_count);
-    if (layout.skips_zeros && with_deltas) {
+    for (RowNumbers& numbers : lane.batches) numbers.first = numbers.count = 0;
+    lane.head = layout.body ? make_buffers(arena, plan, layout.body + !layout.slices,
+                                           plan.stage_count, layout.block, with_deltas)
+                            : make_input_buffers(arena, plan, examples, layout, plan.stage_count,
+                                                 layout.block, with_deltas);
+    if (layout.uses_entries && with_deltas) {
       (layout.body ? lane.body : lane.head).sparse_transposed =
-          make_sparse(arena, plan.stages[0].inputs, entries);
+          make_sparse(arena, plan.stages[0].inputs,
+                      entry_room(examples, layout.body ? layout.batch : layout.block));
     }
     if (examples.targets.data && examples.targets.dtype != DType::int64) {
       lane.targets = make_matrix(arena, layout.block, examples.targets.cols);
@@ -99,20 +108,45 @@ void Pass::prepare_next(const Crew& crew, Index first, Index rows, Index done) c
   if (count <= 0) return;
   Lane& lane = lanes_[crew.team.thread];
   lane.numbers[lane.next].find(examples_, next, count);
-  look_ahead(examples_, lane.numbers[lane.next], crew.workspace.lookahead);
+  crew.workspace.lookahead = look_ahead(examples_, lane.numbers[lane.next], lane.lines);
+}
+
+void Pass::forward_body(const Crew& crew, Index first, Index rows) const {
+  Lane& lane = lanes_[crew.team.thread];
+  if (!layout.slices) {
+    gather_batch(crew, body.plan, examples_, first, rows, lane.body);
+    prepare_next(crew, first, rows, layout.batch);
+    return body.forward(crew, lane.body, rows);
+  }
+  const Index step = first / layout.batch, next = first + rows;
+  RowNumbers &now = lane.batches[step % 2], &later = lane.batches[1 - step % 2];
+  now.find(examples_, first, rows);
+  later.find(examples_, next, least(rows, examples_.count - next));
+  crew.workspace.lookahead = look_ahead(slices_.share(crew.team), later, lane.lines);
+  slices_.forward(crew, now);
+}
+
+void Pass::backward_body(const Crew& crew, Index rows, const Sink& sink) const {
+  if (layout.slices) return slices_.backward(crew, rows, sink);
+  body.backward(crew, lanes_[crew.team.thread].body, rows, sink);
 }
 
 bool Pass::forward_block(const Block& block, Index first, Index rows) const {
-  const Buffers &buffers = block.buffers, &shared = body_buffers(block.crew.team);
+  const Buffers& buffers = block.buffers;
   const Index start = block.numbers.first - first;
 
   if (layout.body) {
-    buffers.values[layout.body] = shared.values[layout.body].from(start);
-    buffers.deltas[layout.body] = shared.deltas[layout.body].from(start);
     // Other threads wrote much of the one, and read much of the other.
-    const Matrix &x = buffers.values[layout.body], &delta = buffers.deltas[layout.body];
-    const Index size = least(block.numbers.count * x.row, 256 * kLineLength);
-    prefetch(x.data, x.data + size);
+    Matrix &x = buffers.values[layout.body], &delta = buffers.deltas[layout.body];
+    delta = shared_.deltas[layout.body].from(start);
+    const Index size =
+        least(block.numbers.count * shared_.values[layout.body].row, 256 * kLineLength);
+    if (layout.slices) {
+      slices_.output(x, start, block.numbers.count);
+    } else {
+      x = shared_.values[layout.body].from(start);
+      prefetch(x.data, x.data + size);
+    }
     if (delta) prefetch<true>(delta.data, delta.data + size);
   } else {
     if (!gather_rows(block.crew.team, head.plan, examples_, block.numbers, buffers)) return false;

@@ -4,6 +4,7 @@
 
 #include "cpu/kernels/gather.h"
 #include "cpu/schedule/layout.h"
+#include "cpu/schedule/slices.h"
 #include "cpu/schedule/stages.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
@@ -31,19 +32,12 @@ class Pass {
        const Layout& layout, bool with_deltas);
 
   FASTNN_INLINE Real* scratch(const Team& team) const { return scratch_.of(team); }
-  FASTNN_INLINE const Buffers& body_buffers(const Team& team) const {
-    return lanes_[team.thread].body;
-  }
 
   // Runs the `rows` positions from `first` forward, and calls `use(block)` for each block. Returns
   // the number of pieces, which is less than the layout's only if the rows are fewer.
   template <class Use>
   Index forward(const Crew& crew, Index first, Index rows, const Use& use) const {
-    if (layout.body) {
-      gather_batch(crew, body.plan, examples_, first, rows, body_buffers(crew.team));
-      prepare_next(crew, first, rows, layout.batch);
-      body.forward(crew, body_buffers(crew.team), rows);
-    }
+    if (layout.body) forward_body(crew, first, rows);
     const Index pieces = least(layout.pieces, rows);
     crew.team.each(pieces, [&](Index piece) {
       const Span span(rows, piece, pieces);
@@ -66,6 +60,8 @@ class Pass {
   // also starts the backward pass for the mean over `batch` rows.
   bool score_block(const Block& block, const Objective& objective, Index batch) const;
 
+  void backward_body(const Crew& crew, Index rows, const Sink& sink) const;
+
   Outcome outcome(Status status) const;
 
  private:
@@ -75,11 +71,14 @@ class Pass {
     Matrix targets;
     RowNumbers numbers[2];  // of the current block, and of the one that is being fetched
     int next;
+    RowNumbers batches[2];  // the same for whole batches, where there are slices
+    LineList lines;
   };
   struct alignas(128) Tally {
     Score score;
   };
 
+  void forward_body(const Crew& crew, Index first, Index rows) const;
   bool forward_block(const Block& block, Index first, Index rows) const;
 
   // Points the lookahead at the rows that this thread should gather after the first `done` of the
@@ -88,7 +87,8 @@ class Pass {
 
   const Examples& examples_;
   const Scratch scratch_;
-
+  const Buffers shared_;  // the body's
+  const Slices slices_;
   Lane* lanes_;
   Tally* tallies_;
 };

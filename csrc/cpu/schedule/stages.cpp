@@ -44,7 +44,8 @@ void weight_gradients(const Crew& crew, const Weights* weights, const Stage& sta
                 Method::tiles,
                 epilogue,
                 input.sparse_transposed.rows,
-                input.density};
+                input.density,
+                true};
   const Transposition transposition{entries, input.sparse_transposed};
   crew.multiply(job, has_bias ? &sums : nullptr, entries ? &transposition : nullptr);
 }
@@ -88,7 +89,8 @@ void Stages::forward(const Crew& crew, const Buffers& buffers, Index rows) const
                    method,
                    {.out = y, .activation = stage.activation, .bias = bias},
                    i == 0 ? buffers.sparse_input.rows : nullptr,
-                   buffers.density});
+                   buffers.density,
+                   true});
   }
 }
 
@@ -117,7 +119,10 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
                      stage.inputs,
                      stage.outputs,
                      dots ? Method::dots : Method::tiles,
-                     {.kind = Finish::slope, .out = below, .activation = before, .other = x}});
+                     {.kind = Finish::slope, .out = below, .activation = before, .other = x},
+                     nullptr,
+                     1,
+                     true});
     }
     weight_gradients(crew, weights, stage, i == 0 ? buffers : Buffers{}, x, delta, rows, sink);
   }

@@ -12,6 +12,15 @@ struct Weights {
   Real* slots[kMaxSlots];  // laid out like `value`
 
   FASTNN_INLINE bool is_transposed() const { return value.col != 1; }
+
+  // The rows from `i` on.
+  FASTNN_INLINE Weights from(Index i) const {
+    Weights part{value.from(i)};
+    for (int s = 0; s < kMaxSlots; ++s) {
+      if (slots[s]) part.slots[s] = slots[s] + (part.value.data - value.data);
+    }
+    return part;
+  }
 };
 
 // The plan's parameters, where they are.

@@ -34,6 +34,7 @@ class PartialGradients {
   }
 
   void apply(Team& team, Index pieces, const Sink& update) const {
+    if (first_ == count_) return;
     team.each(team.size, [&](Index part) {
       for (int p = first_; p < count_; ++p) {
         const Span span(rows(p), part, team.size);
@@ -83,7 +84,7 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
                          fused ? update : partials.sink(block));
     });
     if (!fused) partials.apply(crew.team, pieces, update);
-    pass.body.backward(crew, pass.body_buffers(crew.team), rows, update);
+    pass.backward_body(crew, rows, update);
     crew.team.rows_done = first + rows;
   };
 

@@ -8,7 +8,7 @@ namespace {
 // Copying in and out costs about as much as one step on a small batch.
 constexpr Index kUsesWorthCopying = 4;
 
-enum class Order { rows, strips, transposed };
+enum class Order { rows, strips, transposed, transposed_strips };
 
 Weights make_weights(Arena& arena, const Tensor& shape, Order order, int slots) {
   Matrix value{nullptr, padded_stride(shape.cols), 1, 0, true};
@@ -16,6 +16,9 @@ Weights make_weights(Arena& arena, const Tensor& shape, Order order, int slots) 
   if (order == Order::transposed) {
     value = {nullptr, 1, padded_stride(shape.rows), 0, true};
     size = shape.cols * value.col;
+  } else if (order == Order::transposed_strips) {
+    value = {nullptr, 1, kStrip, (shape.cols - 1) * kStrip, true};
+    size = shape.cols * round_up(shape.rows, kStrip);
   } else if (order == Order::strips && shape.cols > kStrip) {
     value = {nullptr, kStrip, 1, (shape.rows - 1) * kStrip, true};
     size = shape.rows * round_up(shape.cols, kStrip);
@@ -42,10 +45,12 @@ WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training* training,
   };
   for (int i = 0; i < plan.stage_count; ++i) {
     const Stage& stage = plan.stages[i];
-    const bool narrow = is_narrow(stage.outputs, stage.inputs) && !(i == 0 && layout.skips_zeros);
+    const bool narrow = is_narrow(stage.outputs, stage.inputs) && !(i == 0 && layout.uses_entries);
     // The team cuts a body's gradient by strips. A head's is summed, which needs plain rows.
-    const Order order = narrow ? Order::transposed : training ? Order::rows : Order::strips;
-    prepare(stage.kernel, training && i < layout.body ? Order::strips : order);
+    Order order = narrow ? Order::transposed : training ? Order::rows : Order::strips;
+    if (training && i < layout.body)
+      order = narrow && layout.slices ? Order::transposed_strips : Order::strips;
+    prepare(stage.kernel, order);
     prepare(stage.bias, Order::rows);
   }
 }

@@ -1,0 +1,207 @@
+#include "cpu/kernels/skipping.h"
+
+#include "cpu/kernels/tiles.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+// The depth is cut into runs. A run's part of B stays in L1 while the rows of A pass.
+constexpr Index kRun = 64;
+constexpr Index kSkippingRows = 256, kSkippingCols = 512;
+
+// One bit for each term of a row's run, set where A is not zero.
+using Terms = std::uint64_t;
+
+// `a` has stride 1 along one axis, and `terms` has room for whole vectors of rows.
+void find_terms(const Matrix& a, Index rows, Index depth, Terms* terms) {
+  if (a.col == 1) {
+    for (Index i = 0; i < rows; ++i) {
+      Terms set = 0;
+      const auto add = [&](Index k, auto lanes) FASTNN_LAMBDA {
+        set |= Terms(non_zero_lanes(lanes.load(a.data + i * a.row + k))) << k;
+      };
+      depth == kRun ? each_vector(kRun, add) : each_vector(depth, add);  // the first is unrolled
+      terms[i] = set;
+    }
+    return;
+  }
+  constexpr Index kBits = 8 * sizeof(Int);
+  typedef Terms LaneTerms __attribute__((vector_size(kLanes * sizeof(Terms))));
+  each_vector(rows, [&](Index i, auto lanes) FASTNN_LAMBDA {
+    LaneTerms all{};
+    for (Index first = 0; first < depth; first += kBits) {
+      Bits sets{}, bit = sets + 1;
+      for (Index k = first, end = least(first + kBits, depth); k < end; ++k, bit += bit) {
+        sets |= Bits(lanes.load(a.data + i + k * a.col).v != Reals{}) & bit;
+      }
+      all |= __builtin_convertvector(sets, LaneTerms) << first;
+    }
+    __builtin_memcpy(terms + i, &all, sizeof all);
+  });
+}
+
+// c = (`carried`, with the terms of a @ b added one by one) + `earlier`. The rows of these three
+// are whole vectors with no gap. `carried` and `earlier` are optional, and `c` may be either.
+struct Run {
+  const Terms* terms;
+  Matrix a, b;
+  const Real *carried, *earlier;
+  Real* c;
+};
+
+template <int kVectors>
+__attribute__((noinline)) void skipping_kernel(const Run& run, Index first, Index end,
+                                               Lookahead& lookahead) {
+  const Terms* const terms = run.terms;
+  const Matrix a = run.a, b = run.b;
+  const Real *const carried = run.carried, *const earlier = run.earlier;
+  Real* const c = run.c;
+  const Index strip = kStrip + b.jump;
+  Lookahead ahead = lookahead;
+  for (Index i = first; i < end; ++i) {
+    if (!terms[i] && carried == c && !earlier) continue;
+    const Index at = i * kVectors * kLanes;
+
+    Vec sums[kVectors];
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
+    if (carried) {
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = load(carried + at + v * kLanes); });
+    }
+    const Real* const factors = a.data + i * a.row;
+    for (Terms set = terms[i]; set; set &= set - 1) {
+      const Index k = __builtin_ctzll(set);
+      ahead.advance();
+      const Vec factor = factors[k * a.col];
+      const Real* const row = b.data + k * b.row;
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+        sums[v] =
+            fma(factor, load(row + v / kTileVectors * strip + v % kTileVectors * kLanes), sums[v]);
+      });
+    }
+    if (earlier) {
+      unrolled<kVectors>(
+          [&](auto v) FASTNN_LAMBDA { sums[v] = sums[v] + load(earlier + at + v * kLanes); });
+    }
+    Real* const out = c + at;
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { store(out + v * kLanes, sums[v]); });
+  }
+  lookahead = ahead;
+}
+
+// Plain descent leaves a row whose gradient is zero as it is, and with few terms most rows are so.
+bool can_leave_rows(const Job& job) {
+  return job.depth <= 4 && job.epilogue.kind == Finish::update && job.epilogue.rule == Rule::sgd;
+}
+
+// Does the run from `k` for the strip from `j`. `carried` holds the sums from run to run, and
+// `partial` from one block of sums to the next. The first strip finds the terms.
+void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried, Real* partial,
+                  Workspace& workspace) {
+  const Index depth = least(kRun, job.depth - k), cols = least(kSkippingStrip, job.cols - j);
+  const Index width = round_up(cols, kLanes);
+  const bool last = k + depth == job.depth, ends_block = last || (k + depth) % kSumBlock == 0;
+  Matrix b = job.b.from(k, j);
+  const bool is_awkward = (b.row > kSkippingStrip && b.row % (2 * kLineLength) == 0) ||
+                          b.row % kLanes || std::uintptr_t(b.data) % kVectorBytes;
+  if (b.col != 1 || (is_awkward && job.rows > 4 * kTileRows) || (cols % kLanes && !b.padded)) {
+    const Matrix packed{workspace.scratch, width, 1, 0, true};
+    copy(packed, b, depth, cols);
+    b = packed;
+  }
+
+  constexpr Index kFinishedTogether = 16;
+  alignas(64) Real finished[kFinishedTogether * kSkippingStrip];
+  const Index group = last ? kFinishedTogether : 32;
+  for (Index i = 0; i < job.rows; i += group) {
+    const Index rows = least(group, job.rows - i);
+    const Run run{terms + i,
+                  job.a.from(i, k),
+                  b,
+                  k % kSumBlock ? carried + i * width : nullptr,
+                  ends_block && k >= kSumBlock ? partial + i * width : nullptr,
+                  last ? finished : (ends_block ? partial : carried) + i * width};
+    const auto multiply_rows = [&](Index first, Index count) {
+      for (Index c = 0; last && workspace.output_is_cold && c < cols; c += kStrip) {
+        job.epilogue.prefetch(i + first, j + c, count, cols - c);
+      }
+      unrolled<kSkippingVectors>([&](auto v) FASTNN_LAMBDA {
+        constexpr int kVectors = decltype(v)::value + 1;
+        if (width == kVectors * kLanes)
+          skipping_kernel<kVectors>(run, first, first + count, workspace.lookahead);
+      });
+      for (Index c = 0; last && c < cols; c += kStrip) {
+        finish(job.epilogue, i + first, j + c, finished + first * width + c, width, count,
+               least(kStrip, cols - c));
+      }
+    };
+    if (j == 0) find_terms(run.a, rows, depth, terms + i);
+
+    if (!can_leave_rows(job)) {
+      multiply_rows(0, rows);
+      continue;
+    }
+    for (Index r = 0; r < rows; ++r) {
+      if (run.terms[r]) multiply_rows(r, 1);
+    }
+  }
+}
+
+void multiply_by_runs(const Job& job, Workspace& workspace) {
+  Terms terms[kSumBlock / kRun][kSkippingRows];
+  Real* const carried = workspace.scratch + kRun * kSkippingStrip;
+  Real* const partials = carried + kSkippingRows * kSkippingStrip;
+  for (Index block = 0; block < job.depth; block += kSumBlock) {
+    for (Index j = 0; j < job.cols; j += kSkippingStrip) {
+      for (Index k = block; k < least(block + kSumBlock, job.depth); k += kRun) {
+        multiply_run(job, k, j, terms[(k - block) / kRun], carried, partials + j * job.rows,
+                     workspace);
+      }
+    }
+  }
+}
+
+// The share of A that is not zero, judged from vectors that are spread over it.
+double sample_density(const Job& job) {
+  constexpr int kSamples = 16;
+  const Matrix a = job.a.col == 1 ? job.a : job.a.transposed();
+  const Index lines = job.a.col == 1 ? job.rows : job.depth;
+  const Index room = (job.a.col == 1 ? job.depth : job.rows) - kLanes;
+  if (room < 0) return 1;
+  int count = 0;
+  for (int s = 0; s < kSamples; ++s) {
+    const Real* const sample =
+        a.at(lines * s / kSamples, room * (s * 7 % kSamples) / (kSamples - 1));
+    count += __builtin_popcount(non_zero_lanes(load(sample)));
+  }
+  return count * (1.0 / (kSamples * kLanes));
+}
+
+// The density below which skipping is faster. The costs are cycles for one row of one run.
+double break_even_density(const Job& job) {
+  const double vectors = double(ceil_div(job.cols, kLanes)), depth = double(least(job.depth, kRun));
+  const double strips = double(ceil_div(job.cols, kSkippingStrip));
+  const double reading_b = vectors / double(job.rows);
+  const double tiles = depth * (0.55 * vectors + reading_b);
+  const double each_term = 0.55 * vectors + 1.1 * strips + reading_b;
+  const double each_run = 20 * strips + vectors + 1.5 * depth / kLanes;
+  if (can_leave_rows(job))
+    return (tiles + 2 * vectors) / (depth * (each_term + each_run + 2 * vectors + 30 * strips));
+  return (tiles - each_run) / (depth * each_term);
+}
+
+}  // namespace
+
+bool try_skipping_zeros(const Job& job, Workspace& workspace) {
+  if (job.rows * job.depth * job.cols < 2048 * kLanes) return false;  // not worth the sample
+  const double limit = break_even_density(job);
+  if (limit <= 0 || sample_density(job) >= limit) return false;
+  for (Index j = 0; j < job.cols; j += kSkippingCols) {
+    for (Index i = 0; i < job.rows; i += kSkippingRows) {
+      const Index rows = least(kSkippingRows, job.rows - i);
+      multiply_by_runs(job.part(i, j, rows, least(kSkippingCols, job.cols - j)), workspace);
+    }
+  }
+  return true;
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD
