@@ -6,15 +6,17 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
-// A block of A stays in L2 while the strips of B pass, and each packed strip serves all its rows.
+// A block of one operand stays in L2 while the other passes: B if it is packed, and otherwise A.
 constexpr Index kBlockDepth = kSumBlock;
 constexpr Index kBlockRows = (kIsFloat ? 88 : 44) * kTileRows;
-constexpr Index kBlockCols = 512;
+constexpr Index kBlockCols = kIsFloat ? 512 : 256;
+constexpr Index kBandRows = 16 * kTileRows;  // the rows of A that pass a packed B together
 constexpr Index kPackedStride = kBlockDepth + kLineLength;
 
 constexpr Index kScratchA = kBlockRows * kPackedStride;
-constexpr Index kScratchB = kBlockDepth * kStrip;
-constexpr Index kScratch = kScratchB + kScratchA + kBlockRows * kBlockCols;
+constexpr Index kScratchB = kBlockDepth * kBlockCols;
+constexpr Index kPartials = kBlockRows * 512;
+constexpr Index kScratch = kScratchA + kScratchB + kPartials;
 
 // Dot products spread each sum over the lanes, so their blocks can be deeper.
 constexpr Index kDotDepth = kSumBlock * kLanes;
@@ -34,11 +36,11 @@ FASTNN_INLINE Matrix packed(Real* memory, Index stride, const Matrix& source, In
   return target;
 }
 
-// Multiplies a block of A by one strip of B, which stands at column `j`. `partial` carries the
-// sums from one block of depth to the next.
+// Multiplies a block of A by one strip of B, for the result from (`top`, `j`) on. `partial`
+// carries the sums from one block of depth to the next.
 void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, Index depth,
-                    Real* partial, bool first, bool last, const Epilogue& epilogue, Index j,
-                    Workspace& workspace) {
+                    Real* partial, bool first, bool last, const Epilogue& epilogue, Index top,
+                    Index j, Workspace& workspace) {
   alignas(64) Real buffer[4 * kTileRows * kStrip];
   const Matrix& out = epilogue.out;
   const bool direct =
@@ -56,37 +58,56 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
     const Index count = greatest(1, least(group, left / kTileRows - (left % kTileRows != 0)));
     tile.a = a.data + i * a.row;
     if (!first) tile.earlier = partial + i * kStrip;
-    tile.c = !last ? partial + i * kStrip : direct ? out.at(i, j) : buffer;
+    tile.c = !last ? partial + i * kStrip : direct ? out.at(top + i, j) : buffer;
     if (last && depth >= 32 && workspace.output_is_cold)
-      epilogue.prefetch(i, j, count * height, cols);
+      epilogue.prefetch(top + i, j, count * height, cols);
     multiply_tiles(tile, height, vectors, count, workspace.lookahead);
-    if (last && !direct) finish(epilogue, i, j, buffer, buffer_row, count * height, cols);
+    if (last && !direct) finish(epilogue, top + i, j, buffer, buffer_row, count * height, cols);
     i += count * height;
   }
 }
 
-void multiply_block(const Job& job, Workspace& workspace) {
+bool packs_b(const Job& job) {
+  // Wide tiles gain little from it, as a strip does not fit L1 either way.
+  const Index worthwhile_rows = (kTileVectors < 4 ? 4 : 24) * kTileRows;
+  const Matrix& b = job.b;
+  const bool is_awkward =
+      b.row > 2 * kStrip || b.row % kLanes || std::uintptr_t(b.data) % kVectorBytes;
+  return b.col != 1 || (is_awkward && job.rows > worthwhile_rows);
+}
+
+void multiply_block(const Job& job, bool pack_b, Workspace& workspace) {
   Real *const scratch_b = workspace.scratch, *const scratch_a = scratch_b + kScratchB;
   Real* const partials = scratch_a + kScratchA;
   // A wide tile reads A so slowly that it may as well come from L3.
   const bool a_is_awkward = job.a.col != 1 || (kTileVectors < 4 && crowds_cache(job.a.row));
-  const bool pack_a = a_is_awkward && job.cols > 3 * kStrip;
-  const bool b_is_awkward =
-      job.b.row > 2 * kStrip || job.b.row % kLanes || std::uintptr_t(job.b.data) % kVectorBytes;
-  const bool pack_b = job.b.col != 1 || (b_is_awkward && job.rows > 4 * kTileRows);
+  const bool pack_a = a_is_awkward && job.cols > 4 * kStrip;
+  // A shallow product mostly writes, which is fastest down whole strips.
+  const Index band = pack_b && job.depth > 128 ? kBandRows : kBlockRows;
 
   for (Index k = 0; k < job.depth; k += kBlockDepth) {
     const Index depth = least(kBlockDepth, job.depth - k);
-    Matrix a = job.a.from(0, k);
-    if (pack_a) a = packed(scratch_a, kPackedStride, a, job.rows, depth);
-    for (Index j = 0; j < job.cols; j += kStrip) {
-      const Index cols = least(kStrip, job.cols - j);
-      Matrix b = job.b.from(k, j);
-      if (pack_b || (cols % kLanes && !b.padded)) {
-        b = packed(scratch_b, round_up(cols, kLanes), b, depth, cols);
+    Matrix b = job.b.from(k, 0);
+    if (pack_b) {
+      const Index width = least(kStrip, round_up(job.cols, kLanes));
+      const Matrix strips{scratch_b, width, 1, (depth - 1) * kStrip, true};
+      copy(strips, b, depth, job.cols);
+      b = strips;
+    }
+    Real* partial = partials;
+    for (Index i = 0; i < job.rows; i += band) {
+      const Index rows = least(band, job.rows - i);
+      Matrix a = job.a.from(i, k);
+      if (pack_a) a = packed(scratch_a, kPackedStride, a, rows, depth);
+      for (Index j = 0; j < job.cols; j += kStrip, partial += rows * kStrip) {
+        const Index cols = least(kStrip, job.cols - j);
+        Matrix strip = b.from(0, j);
+        if (cols % kLanes && !b.padded) {
+          strip = packed(scratch_b, round_up(cols, kLanes), strip, depth, cols);
+        }
+        multiply_strip(a, strip, rows, cols, depth, partial, k == 0, k + depth == job.depth,
+                       job.epilogue, i, j, workspace);
       }
-      multiply_strip(a, b, job.rows, cols, depth, partials + j * job.rows, k == 0,
-                     k + depth == job.depth, job.epilogue, j, workspace);
     }
   }
 }
@@ -109,17 +130,21 @@ void multiply_one_row(const Job& job, Real* scratch) {
 }
 
 void multiply_by_tiles(const Job& job, Workspace& workspace) {
-  if (job.rows == 1 && job.cols > kStrip && job.b.col == 1 && !job.b.jump &&
-      !job.epilogue.out.jump) {
+  if (job.rows == 1 && job.b.col == 1 && !job.b.jump && !job.epilogue.out.jump) {
     return multiply_one_row(job, workspace.scratch);
   }
-  if (job.rows <= kBlockRows && job.cols <= kBlockCols) return multiply_block(job, workspace);
-  const Index height = even_block(job.rows, kBlockRows, kTileRows);
-  const Index width = even_block(job.cols, kBlockCols, kStrip);
+  const bool pack_b = packs_b(job);
+  // With one band of rows, a wide block of B would only push other things out of the cache.
+  const Index widest = pack_b && job.rows <= kBandRows ? kBlockCols / 4 : kBlockCols;
+  if (job.rows <= kBlockRows && job.cols <= widest) return multiply_block(job, pack_b, workspace);
+  const Index width = even_block(job.cols, widest, kStrip);
+  const Index tallest =
+      kBlockRows * (pack_b ? kPartials / kBlockRows / round_up(width, kStrip) : 1);
+  const Index height = even_block(job.rows, tallest, kTileRows);
   for (Index j = 0; j < job.cols; j += width) {
     for (Index i = 0; i < job.rows; i += height) {
       multiply_block(job.part(i, j, least(height, job.rows - i), least(width, job.cols - j)),
-                     workspace);
+                     pack_b, workspace);
     }
   }
 }
@@ -203,7 +228,8 @@ Job Job::part(Index i, Index j, Index part_rows, Index part_cols) const {
 }
 
 double Job::cycles() const {
-  const double m = double(rows), n = double(cols), k = double(depth);
+  const double m = double(rows), k = double(depth);
+  const double n = double(method == Method::dots ? cols : round_up(cols, kLanes));
   const double finishing = epilogue.kind == Finish::update ? 10 : 3;
   if (sparse_a) return m * n * (k * density + finishing) / kLanes;
   return (m * n * (k / 2 + finishing) + 2 * (m + n) * k) / kLanes;

@@ -48,7 +48,10 @@ void Crew::multiply(const Job& job, const Job* rider, const Transposition* trans
   if (job.may_skip_zeros && job.cols >= 4 * kSkippingStrip * team.size) strip = kSkippingStrip;
   const Index strips = ceil_div(job.cols, strip);
   const bool by_strips = job.b.jump || job.epilogue.out.jump;
-  const Index thinnest = job.depth > 128 && job.a.col == 1 ? 16 : 4;
+  // A transposed A is read in short runs, which is slow once it has to come from memory.
+  const bool a_is_slow =
+      job.a.col != 1 && job.rows * job.depth * Index(sizeof(Real)) > 8 * kCoreCacheBytes;
+  const Index thinnest = job.depth > 128 && !a_is_slow ? 16 : 4;
   Index across = least(pieces, strips);
   const auto is_too_thin = [&] {
     const Index height = job.rows * across / pieces;
