@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import RESULTS, machine, report
 from bench.contenders import ADAPTERS
+from bench.floors import floors
 from bench.runner import Runner
 from bench.suites import GPU_SUITES, SUITES
 
@@ -92,6 +93,8 @@ def main():
             path = options.out / (suite if options.device == "cpu" else f"{suite}-cuda")
             for row, contenders in entries:
                 record = runner.run(row, contenders)
+                if options.device == "cpu" and report.best(record):
+                    record["floors"] = floors(row.demand(), row.dtype, header["machine"])
                 results["rows"].append(record)
                 report.save(results, path)
                 print(report.progress(record), flush=True)

@@ -1,4 +1,5 @@
 // Measures what this CPU can do on the given number of threads, and prints it as JSON.
+// Usage: limits [THREADS [L1 L2 L3]], with the bytes of each cache that those threads have in all.
 // Rates are totals over the threads, from the best of several short trials.
 
 #include <sched.h>
@@ -22,6 +23,7 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 using Floats = float __attribute__((vector_size(kVectorBytes)));
+using Bits = unsigned __attribute__((vector_size(kVectorBytes)));
 using Doubles = double __attribute__((vector_size(kVectorBytes)));
 
 // Independent chains: more than latency times pipes, and few enough for the registers.
@@ -103,13 +105,16 @@ Floats divide_by_root(Floats x, Floats constant) {
   return constant / root;
 }
 
+// Reads a few long streams at once, which is what hardware prefetchers serve best.
 void read_all(Floats* data, long count) {
-  constexpr int kSums = 8;
-  Floats sums[kSums] = {};
-  for (long i = 0; i + kSums <= count; i += kSums) {
-    for (int k = 0; k < kSums; ++k) sums[k] += data[i + k];
+  constexpr int kStreams = 4;
+  // The streams overlap a little, so that they do not fall in the same cache sets.
+  const long length = count / kStreams, spacing = length - 3;
+  Bits seen[kStreams] = {};
+  for (long i = 0; i < length; ++i) {
+    for (int k = 0; k < kStreams; ++k) seen[k] ^= Bits(data[k * spacing + i]);
   }
-  opaque(sums);
+  opaque(seen);
 }
 
 void copy_half(Floats* data, long count) {
@@ -137,6 +142,11 @@ double barrier_nanoseconds() {
 
 int main(int argc, char** argv) {
   threads = argc > 1 ? std::max(1, std::atoi(argv[1])) : 1;
+  // A quarter of a thread's part of a cache, in whole pages.
+  const auto share_of_cache = [&](int argument, long otherwise) {
+    const long bytes = argument < argc ? std::atol(argv[argument]) : 0;
+    return bytes ? std::max(1L, bytes / threads / 4 / 4096) * 4096 : otherwise;
+  };
   const auto fma = [](auto x, auto constant) { return x * constant + constant; };
   const long beyond_caches = std::max(64L << 20, (512L << 20) / threads);
   const std::pair<const char*, double> limits[] = {
@@ -144,9 +154,9 @@ int main(int argc, char** argv) {
       {"fma_float32_gflop_per_s", 2 * arithmetic<Floats>(200'000, fma)},
       {"fma_float64_gflop_per_s", 2 * arithmetic<Doubles>(200'000, fma)},
       {"sqrt_and_divide_giga_per_s", arithmetic<Floats>(5'000, divide_by_root)},
-      {"read_16_kib_gb_per_s", bandwidth(16 << 10, read_all)},
-      {"read_256_kib_gb_per_s", bandwidth(256 << 10, read_all)},
-      {"read_4_mib_gb_per_s", bandwidth(4 << 20, read_all)},
+      {"read_l1_gb_per_s", bandwidth(share_of_cache(2, 16 << 10), read_all)},
+      {"read_l2_gb_per_s", bandwidth(share_of_cache(3, 256 << 10), read_all)},
+      {"read_l3_gb_per_s", bandwidth(share_of_cache(4, 4 << 20), read_all)},
       {"read_memory_gb_per_s", bandwidth(beyond_caches, read_all)},
       {"copy_memory_gb_per_s", bandwidth(beyond_caches, copy_half)},
       {"barrier_ns", barrier_nanoseconds()},

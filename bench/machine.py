@@ -1,5 +1,6 @@
 """What the benchmark ran on, and the limits of that hardware."""
 
+import collections
 import importlib.metadata
 import json
 import os
@@ -39,18 +40,35 @@ def describe(device, threads):
             for name, value in os.environ.items()
             if name.startswith(("OPENBLAS_", "MKL_", "OMP_", "GOMP_", "XLA_", "FASTNN_ISA"))
         },
-        **({"limits": _cpu_limits(threads)} if device == "cpu" else _gpu()),
+        **(_cpu(threads) if device == "cpu" else _gpu()),
     }
 
 
-def _cpu_limits(threads):
+def _caches(threads):
+    """The bytes of each level of data cache that the first `threads` cores have in all."""
+    sizes = collections.defaultdict(dict)
+    for core in sorted(os.sched_getaffinity(0))[:threads]:
+        for size in Path(f"/sys/devices/system/cpu/cpu{core}/cache").glob("index*/size"):
+            kind, level, sharers = (
+                size.with_name(name).read_text().strip()
+                for name in ("type", "level", "shared_cpu_list")
+            )
+            if kind != "Instruction":
+                sizes[f"L{level}"][sharers] = 1024 * int(size.read_text().strip().rstrip("K"))
+    return {level: sum(sizes[level].values()) for level in sorted(sizes)}
+
+
+def _cpu(threads):
     source, program = Path(__file__).with_name("limits.cpp"), CACHE / f"limits-{platform.node()}"
     if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
         CACHE.mkdir(parents=True, exist_ok=True)
         compiler = shlex.split(os.environ.get("CXX", "c++"))
         flags = ["-std=c++20", "-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno"]
         subprocess.run([*compiler, *flags, "-pthread", source, "-o", program], check=True)
-    return json.loads(subprocess.check_output([program, str(threads)]))
+    caches = _caches(threads)
+    arguments = [threads, *(caches.get(level, 0) for level in ("L1", "L2", "L3"))]
+    limits = json.loads(subprocess.check_output([program, *map(str, arguments)]))
+    return {"caches": caches, "limits": limits}
 
 
 def _gpu():

@@ -50,6 +50,15 @@ def _rate(record, limits):
     return f"{rate:,.0f} {unit}" + (f", {rate / limit:.0%} of {name}" if limit else "")
 
 
+def _floor(record):
+    """The time that the binding limit allows, and that as a share of fastnn's time."""
+    floors, seconds = record.get("floors"), best(record).get("fastnn")
+    if not floors or not seconds:
+        return ["", ""]
+    name = max(floors, key=floors.get)
+    return [f"{_duration(floors[name])}, {name}", f"{floors[name] / seconds:.0%}"]
+
+
 def _cell(record, name, baseline):
     seconds, result = best(record).get(name), record["results"][name]
     if seconds is None:
@@ -96,13 +105,12 @@ def tables(results):
     parts, times = [], {record["name"]: best(record) for record in results["rows"]}
     for group, records in _groups(results):
         names = list(records[0]["results"])
-        lines = [["Row", *names, "Ratio", "fastnn's rate"]]
+        lines = [["Row", *names, "Ratio", "fastnn's rate", "Floor", "Share"]]
         for record in records:
             cells = [_cell(record, name, times.get(record["baseline"], {})) for name in names]
             ratio = f"{lead(record)[0]:.2f}x" if lead(record) else ""
-            lines.append(
-                [record["name"], *cells, ratio, _rate(record, results["machine"]["limits"])]
-            )
+            rate = _rate(record, results["machine"]["limits"])
+            lines.append([record["name"], *cells, ratio, rate, *_floor(record)])
         parts += [f"### {results['suite']}{': ' * bool(group)}{group}", _markdown(lines)]
         ratios = [ratio for ratio, _ in filter(None, map(lead, records))]
         if len(ratios) > 1:

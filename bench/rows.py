@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench import reference
+from bench.floors import Demand
 from bench.workload import Workload, normal
 
 _WINDOW = 0.03  # seconds that a timing lasts at least
@@ -70,6 +71,9 @@ class Row:
             return 1e-12
         return {"float32": 2e-5, "tf32": 2e-3, "bf16": 1e-2}[self.precision]
 
+    def demand(self):
+        return Demand()
+
     def expected(self):
         raise NotImplementedError
 
@@ -106,6 +110,13 @@ class Op(Row):
         reduces = self.op in ("bias_add_backward", "softmax_cross_entropy")
         arrays = 1 if reduces else 3 if self._takes_gradient else 2
         return arrays * math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def demand(self):
+        size = self.bytes_moved
+        if self.op == "matmul":
+            m, k, n = self.shape
+            size = (m * k + k * n + m * n) * np.dtype(self.dtype).itemsize
+        return Demand(flops=self.flops, reads=((size, size),))
 
     @property
     def _takes_gradient(self):
@@ -150,6 +161,12 @@ class Prediction(Row):
     def flops(self):
         return self.workload.rows * self.workload.forward_flops
 
+    def demand(self):
+        workload = self.workload
+        size = workload.feature_bytes + 4 * (workload.parameters - workload.idle_weights)
+        flops = self.flops - 2 * workload.rows * workload.idle_weights
+        return Demand(flops=flops, reads=((size, size),))
+
     def expected(self):
         x, y = self.workload.data()
         logits = reference.outputs(self.workload, self.workload.weights(), x)
@@ -177,6 +194,23 @@ class Training(Row):
     def flops(self):
         dense = self.workload.source != "csr"
         return dense * self.epochs * self.workload.rows * self.workload.training_flops
+
+    def demand(self):
+        workload, adam = self.workload, self.workload.optimizer == "adam"
+        steps = self.epochs * math.ceil(workload.rows / workload.batch)
+        # Adam touches every weight and two moments. SGD may pass over the weights of zeros.
+        state = 4 * (
+            3 * workload.parameters if adam else workload.parameters - workload.idle_weights
+        )
+        features = workload.feature_bytes
+        return Demand(
+            flops=self.epochs
+            * workload.rows
+            * (workload.training_flops - 4 * workload.idle_weights),
+            reads=((steps * state, state), (self.epochs * features, features)),
+            roots=adam * steps * workload.parameters,
+            steps=steps,
+        )
 
     @property
     def tolerance(self):
@@ -236,6 +270,11 @@ class ManyNetworks(Training):
     def flops(self):
         return self.networks * super().flops
 
+    def demand(self):
+        one, count = super().demand(), self.networks
+        reads = tuple((count * touched, size) for touched, size in one.reads)
+        return Demand(flops=count * one.flops, reads=reads, roots=count * one.roots)
+
 
 def _standalone(row, contender):
     """Starts `bench.standalone` and waits until it has trained for `row.epochs`."""
@@ -270,6 +309,9 @@ class Startup(Training):
     epochs: int = 5
 
     flops = 0
+
+    def demand(self):
+        return Demand()
 
     def expected(self):
         return _expected_change(self.workload, self.check_runs)
@@ -309,6 +351,10 @@ class AdamStep(Row):
     later: float
 
     size, steps, learning_rate = 100_000, 2000, 1e-3
+
+    def demand(self):
+        size = 4 * 4 * self.size  # the parameter, its gradient and two moments
+        return Demand(reads=((size, size),), roots=self.size)
 
     def gradients(self):
         first = 1e-3 * normal(self.size)

@@ -40,6 +40,28 @@ class Workload:
         """For one row: three products a layer, less the gradient of the input."""
         return 3 * self.forward_flops - 2 * self.widths[0] * self.widths[1]
 
+    @property
+    def parameters(self):
+        return sum((inputs + 1) * outputs for inputs, outputs in self.shapes)
+
+    @property
+    def non_zeros(self):
+        """The mean number of features in a row that are not zero."""
+        if self.source in ("mnist", "pixels"):
+            return np.count_nonzero(_mnist()[0][: self.rows]) / self.rows
+        return self.density * self.widths[0]
+
+    @property
+    def idle_weights(self):
+        """The mean number of weights that a row multiplies by a zero feature."""
+        return (self.widths[0] - self.non_zeros) * self.widths[1]
+
+    @property
+    def feature_bytes(self):
+        if self.source == "csr":
+            return 8 * self.non_zeros * self.rows
+        return (1 if self.source == "pixels" else 4) * self.widths[0] * self.rows
+
     def weights(self):
         """Kernel, bias, kernel, ...: Glorot's uniform draws and zeros."""
         rng = np.random.default_rng(0)
