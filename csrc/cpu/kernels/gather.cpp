@@ -161,6 +161,8 @@ Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineLi
       lines.add(data + numbers.rows[r] * stride, cols * Index(sizeof *data));
   };
   lines.clear();
+  // So few features stay in cache.
+  if (examples.features.rows * examples.features.cols < kCoreCacheBytes / 16) return {};
   const Tensor &features = examples.features, &targets = examples.targets;
 
   if (targets.data && targets.dtype == DType::int64) {

@@ -118,6 +118,7 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Trainin
     const Index fewest_rows = n == 1 ? (head > 12 * kCyclesPerShare ? 24 : 48) : n < 8 ? 96 : 256;
     if (batch < 2 * n * fewest_rows || head < 4 * double(n) * kCyclesPerShare) break;
   }
+  if (plan.stage_count == 1) layout.pieces = greatest(layout.pieces, layout.slices);  // no sums
   layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
 
   consider_entries(layout, plan, examples, true);
