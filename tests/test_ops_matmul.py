@@ -153,6 +153,16 @@ def test_a_narrow_product_rounds_each_row_the_same_wherever_it_stands(dtype, rng
         assert_identical(ops.dense(a[first:last], b, np.zeros(n, dtype)), whole[first:last])
 
 
+@pytest.mark.parametrize("n", [16, 32, 80, 83])
+@pytest.mark.parametrize("k", [3, 300])
+def test_fused_bias_and_relu_round_as_separate_calls_do(dtype, rng, k, n):
+    a, b, bias = (normal(rng, shape, dtype) for shape in ((111, k), (k, n), (n,)))
+    a[1, 1] = np.nan
+    for m in *range(1, 27), 111:
+        expected = np.maximum(ops.matmul(a[:m], b) + bias, 0)
+        assert_array_equal(ops.dense(a[:m], b, bias, "relu"), expected)
+
+
 def test_operands_may_repeat_or_share_elements(device, dtype, rng):
     square = rng.integers(-9, 10, (67, 67)).astype(dtype)
 

@@ -41,24 +41,38 @@ FASTNN_INLINE Matrix packed(Real* memory, Index stride, const Matrix& source, In
 void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, Index depth,
                     Real* partial, bool first, bool last, const Epilogue& epilogue, Index top,
                     Index j, Workspace& workspace) {
-  alignas(64) Real buffer[4 * kTileRows * kStrip];
+  alignas(64) Real buffer[4 * kTileRows * kStrip], bias[kStrip];
   const Matrix& out = epilogue.out;
+  const bool is_relu = epilogue.activation == Activation::relu;
+  const bool relu = is_relu && epilogue.kind == Finish::activate;
+  const bool relu_slope = is_relu && epilogue.kind == Finish::slope;
+  // Tiles can do the commonest epilogues themselves.
   const bool direct =
-      epilogue.only_stores() && !epilogue.bias && (out.padded || cols % kLanes == 0);
+      last && (epilogue.only_stores() || relu || relu_slope) && (out.padded || cols % kLanes == 0);
   const int vectors = int(ceil_div(cols, kLanes));
+  const Index tallest = vectors == 1 ? kNarrowTileRows : kTileRows;
   // Shallow and narrow tiles are quick, so several share each call.
-  const Index group = depth > 128 ? 1 : vectors == 1 ? 4 * kTileVectors : 4;
+  const Index group = depth > 128 ? 1 : vectors == 1 ? 4 * kTileRows * kTileVectors / tallest : 4;
   const Index buffer_row = vectors * kLanes;
   Tile tile{depth, nullptr, a.row,  a.col,   b.data,
             b.row, nullptr, kStrip, nullptr, !last ? kStrip : direct ? out.row : buffer_row};
+  tile.relu = direct && relu;
+  tile.relu_output_row = epilogue.other.row;
+  if (direct && epilogue.bias) {  // which may lack padding
+    each_vector(cols, [&](Index c, auto lanes)
+                          FASTNN_LAMBDA { store(bias + c, lanes.load(epilogue.bias + j + c)); });
+    tile.bias = bias;
+  }
   for (Index i = 0; i < rows;) {
     // Two middling tiles are faster than a full one and a sliver.
-    const Index left = rows - i;
-    const int height = int(left <= kTileRows ? left : least(kTileRows, (left + 1) / 2));
-    const Index count = greatest(1, least(group, left / kTileRows - (left % kTileRows != 0)));
+    const Index left = rows - i, whole = vectors == 1 ? left / kNarrowTileRows : left / kTileRows;
+    const bool is_full = left == tallest || left >= 2 * kTileRows;
+    const int height = int(is_full ? tallest : left <= kTileRows ? left : (left + 1) / 2);
+    const Index count = greatest(1, least(group, whole - (left != whole * tallest)));
     tile.a = a.data + i * a.row;
     if (!first) tile.earlier = partial + i * kStrip;
     tile.c = !last ? partial + i * kStrip : direct ? out.at(top + i, j) : buffer;
+    if (direct && relu_slope) tile.relu_output = epilogue.other.at(top + i, j);
     if (last && depth >= 32 && workspace.output_is_cold)
       epilogue.prefetch(top + i, j, count * height, cols);
     multiply_tiles(tile, height, vectors, count, workspace.lookahead);

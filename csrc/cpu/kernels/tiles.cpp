@@ -1,5 +1,7 @@
 #include "cpu/kernels/tiles.h"
 
+#include "math/activation.h"
+
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
@@ -34,6 +36,16 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
     const Index stride = t.earlier_row;
     each_sum([&](Vec& sum, int r, int j)
                  FASTNN_LAMBDA { sum = sum + load(earlier + r * stride + j); });
+  }
+  if (const Real* const bias = t.bias) {
+    each_sum([&](Vec& sum, int, int j) FASTNN_LAMBDA { sum = sum + load(bias + j); });
+  }
+  if (t.relu) each_sum([](Vec& sum, int, int) FASTNN_LAMBDA { sum = math::Relu::value(sum); });
+  if (t.relu_output) {
+    const Index stride = t.relu_output_row;
+    const Real* const y = t.relu_output + i * stride;
+    each_sum([&](Vec& sum, int r, int j)
+                 FASTNN_LAMBDA { sum = sum * math::Relu::slope(load(y + r * stride + j)); });
   }
   Real* const c = t.c + i * t.c_row;
   const Index stride = t.c_row;
@@ -159,6 +171,7 @@ FASTNN_INLINE void call_tile_kernel(const Tile& tile, Index count, Lookahead& lo
 }  // namespace
 
 void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookahead& lookahead) {
+  if (rows > kTileRows) return tile_kernel<kNarrowTileRows, 1>(tile, count, lookahead);
   call_tile_kernel(tile, count, lookahead, (rows - 1) * kTileVectors + vectors - 1,
                    std::make_integer_sequence<int, kTileRows * kTileVectors>{});
 }
@@ -180,7 +193,10 @@ void multiply_dots(const Tile& tile, Index rows, Index cols, Lookahead& lookahea
     constexpr int kLastCols = decltype(c)::value + 1;
     if ((cols - 1) % kDotCols != c) return;
     if (count) dot_kernel<kDotRows, kLastCols>(tile, 0, count, cols, lookahead);
-    if (left) dot_kernel<1, kLastCols>(tile, rows - left, left, cols, lookahead);
+    unrolled<kDotRows - 1>([&](auto r) FASTNN_LAMBDA {
+      constexpr int kLeft = decltype(r)::value + 1;
+      if (left == kLeft) dot_kernel<kLeft, kLastCols>(tile, rows - left, 1, cols, lookahead);
+    });
   });
 }
 

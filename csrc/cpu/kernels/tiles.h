@@ -22,7 +22,17 @@ struct Tile {
   Real* c;
   Index c_row;
   Index b_jump = 0;  // as in Matrix; for dot products only
+
+  // What tiles can do to c while it is in registers, in this order. The pointers are optional.
+  const Real* bias = nullptr;
+  bool relu = false;
+  const Real* relu_output = nullptr;  // c is multiplied by relu's slope there
+  Index relu_output_row = 0;
 };
+
+// A tile of one vector may also have this many rows: kTileRows sums cannot cover an FMA's latency.
+constexpr int kNarrowTileRows = 8;
+
 // Does `count` such tiles, one below another.
 void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookahead& lookahead);
 
