@@ -47,8 +47,8 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
   const bool relu = is_relu && epilogue.kind == Finish::activate;
   const bool relu_slope = is_relu && epilogue.kind == Finish::slope;
   // Tiles can do the commonest epilogues themselves.
-  const bool direct =
-      last && (epilogue.only_stores() || relu || relu_slope) && (out.padded || cols % kLanes == 0);
+  const bool is_whole = out.padded || cols % kLanes == 0;
+  const bool direct = last && (epilogue.only_stores() || relu || (relu_slope && is_whole));
   const int vectors = int(ceil_div(cols, kLanes));
   const Index tallest = vectors == 1 ? kNarrowTileRows : kTileRows;
   // Shallow and narrow tiles are quick, so several share each call.
@@ -56,6 +56,7 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
   const Index buffer_row = vectors * kLanes;
   Tile tile{depth, nullptr, a.row,  a.col,   b.data,
             b.row, nullptr, kStrip, nullptr, !last ? kStrip : direct ? out.row : buffer_row};
+  if (direct && !is_whole) tile.last_lanes = int(cols % kLanes);
   tile.relu = direct && relu;
   tile.relu_output_row = epilogue.other.row;
   if (direct && epilogue.bias) {  // which may lack padding

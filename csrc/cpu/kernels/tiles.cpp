@@ -49,7 +49,13 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
   }
   Real* const c = t.c + i * t.c_row;
   const Index stride = t.c_row;
-  each_sum([&](Vec& sum, int r, int j) FASTNN_LAMBDA { store(c + r * stride + j, sum); });
+  const auto store_sums = [&](auto last) FASTNN_LAMBDA {
+    each_sum([&](Vec& sum, int r, int j) FASTNN_LAMBDA {
+      j + kLanes < kVectors* kLanes ? store(c + r * stride + j, sum)
+                                    : last.store(c + r * stride + j, sum);
+    });
+  };
+  t.last_lanes == kLanes ? store_sums(Whole{}) : store_sums(Part{t.last_lanes});
 }
 
 template <int kRows, int kVectors>

@@ -28,6 +28,7 @@ struct Tile {
   bool relu = false;
   const Real* relu_output = nullptr;  // c is multiplied by relu's slope there
   Index relu_output_row = 0;
+  int last_lanes = kLanes;  // those of a row's last vector that are stored
 };
 
 // A tile of one vector may also have this many rows: kTileRows sums cannot cover an FMA's latency.
