@@ -51,8 +51,8 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
   const Index stride = t.c_row;
   const auto store_sums = [&](auto last) FASTNN_LAMBDA {
     each_sum([&](Vec& sum, int r, int j) FASTNN_LAMBDA {
-      j + kLanes < kVectors* kLanes ? store(c + r * stride + j, sum)
-                                    : last.store(c + r * stride + j, sum);
+      Real* const to = c + r * stride + j;
+      j == (kVectors - 1) * kLanes ? last.store(to, sum) : store(to, sum);
     });
   };
   t.last_lanes == kLanes ? store_sums(Whole{}) : store_sums(Part{t.last_lanes});
