@@ -26,6 +26,9 @@ class Call {
   }
   Call(const Call&) = delete;
 
+  // `function(rows)` is as Context::own_loss, but may raise.
+  void set_own_loss(py::handle function) { own_loss_ = function; }
+
   // Makes signals wait for the end of the call.
   void defer_signals() { context_.keep_going = nullptr; }
 
@@ -70,24 +73,39 @@ class Call {
     return to_tensor(call.memory_.emplace_back(call.allocator_(bytes))).data;
   }
 
-  static bool keep_going(void* caller, Index rows_done) {
-    Call& call = *static_cast<Call*>(caller);
-    if (call.failure_) return false;
-    const Locked locked(call);
+  // Runs `work()` with the GIL, and keeps what it raises for the end of the call.
+  template <class Work>
+  bool call_back(const Work& work) {
+    if (failure_) return false;
+    const Locked locked(*this);
     try {
-      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-      if (!call.progress_.is_none()) call.progress_(rows_done);
+      work();
     } catch (const std::exception&) {
-      call.failure_ = std::current_exception();
+      failure_ = std::current_exception();
     } catch (...) {
       wait_for_exit();
     }
-    return !call.failure_;
+    return !failure_;
   }
 
-  Context context_{0, nullptr, allocate, keep_going, this};
+  static bool keep_going(void* caller, Index rows_done) {
+    Call& call = *static_cast<Call*>(caller);
+    return call.call_back([&] {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      if (!call.progress_.is_none()) call.progress_(rows_done);
+    });
+  }
+
+  static double own_loss(void* caller, Index rows) {
+    Call& call = *static_cast<Call*>(caller);
+    double loss = NAN;
+    call.call_back([&] { loss = call.own_loss_(rows).cast<double>(); });
+    return loss;
+  }
+
+  Context context_{0, nullptr, allocate, keep_going, own_loss, this};
   PyThreadState* thread_ = nullptr;
-  py::handle progress_;
+  py::handle progress_, own_loss_;
   py::object allocator_;
   std::vector<py::object> memory_;
   std::exception_ptr failure_;

@@ -32,13 +32,22 @@ inline constexpr Name<Activation> kActivations[] = {
 };
 inline constexpr Name<DType> kDTypes[] = {{"float32", DType::float32}, {"float64", DType::float64}};
 inline constexpr Name<Loss> kLosses[] = {{"cross_entropy", Loss::cross_entropy},
-                                         {"mse", Loss::mse}};
+                                         {"binary_crossentropy", Loss::binary_crossentropy},
+                                         {"perceptron", Loss::perceptron},
+                                         {"mse", Loss::mse},
+                                         {"mae", Loss::mae},
+                                         {"huber", Loss::huber},
+                                         {"poisson", Loss::poisson},
+                                         {"own", Loss::own}};
+inline constexpr Name<Transform> kTransforms[] = {{"none", Transform::none},
+                                                  {"log", Transform::log},
+                                                  {"log1p", Transform::log1p},
+                                                  {"sqrt", Transform::sqrt}};
 inline constexpr Name<Precision> kPrecisions[] = {
     {"full", Precision::full}, {"tf32", Precision::tf32}, {"bf16", Precision::bf16}};
-inline constexpr Name<Rule> kRules[] = {{"sgd", Rule::sgd},
-                                        {"momentum", Rule::momentum},
-                                        {"nesterov", Rule::nesterov},
-                                        {"adam", Rule::adam}};
+inline constexpr Name<Rule> kRules[] = {{"sgd", Rule::sgd},           {"momentum", Rule::momentum},
+                                        {"nesterov", Rule::nesterov}, {"rmsprop", Rule::rmsprop},
+                                        {"adam", Rule::adam},         {"adamw", Rule::adamw}};
 
 template <class Enum, const auto& kNames>
 struct NameCaster {
@@ -53,6 +62,11 @@ struct NameCaster {
   }
 };
 
+template <class... Fields>
+void unpack(py::handle tuple, Fields&... fields) {
+  std::tie(fields...) = tuple.cast<std::tuple<Fields...>>();
+}
+
 }  // namespace fastnn::bindings
 
 namespace pybind11::detail {
@@ -66,6 +80,7 @@ FASTNN_BY_NAME(DType, kDTypes);
 FASTNN_BY_NAME(Loss, kLosses);
 FASTNN_BY_NAME(Precision, kPrecisions);
 FASTNN_BY_NAME(Rule, kRules);
+FASTNN_BY_NAME(Transform, kTransforms);
 #undef FASTNN_BY_NAME
 
 template <>
@@ -77,15 +92,20 @@ struct type_caster<fastnn::Tensor> {
   }
 };
 
-template <>
-struct type_caster<fastnn::Optimizer> {
-  PYBIND11_TYPE_CASTER(fastnn::Optimizer, const_name("OptimizerStep"));
-  bool load(handle source, bool) {
-    std::tie(value.rule, value.learning_rate, value.beta1, value.beta2, value.epsilon,
-             value.steps_taken) =
-        source.cast<std::tuple<fastnn::Rule, double, double, double, double, fastnn::Index>>();
-    return true;
+#define FASTNN_BY_FIELDS(Type, ...)                          \
+  template <>                                                \
+  struct type_caster<fastnn::Type> {                         \
+    PYBIND11_TYPE_CASTER(fastnn::Type, const_name("tuple")); \
+    bool load(handle source, bool) {                         \
+      value = {};                                            \
+      fastnn::bindings::unpack(source, __VA_ARGS__);         \
+      return true;                                           \
+    }                                                        \
   }
-};
+FASTNN_BY_FIELDS(Objective, value.loss, value.delta, value.accuracy, value.errors);
+FASTNN_BY_FIELDS(Optimizer, value.rule, value.learning_rate, value.beta1, value.beta2,
+                 value.epsilon, value.weight_decay, value.steps_taken);
+FASTNN_BY_FIELDS(Penalty, value.l1, value.l2);
+#undef FASTNN_BY_FIELDS
 
 }  // namespace pybind11::detail

@@ -13,12 +13,11 @@ namespace fastnn::bindings {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Report = std::tuple<const char*, double, Index>;
+using Report = std::tuple<const char*, double, double, double, double, double>;
 
 // `features` is an array, or compressed rows: (values, columns, row starts, width, longest row).
-Examples make_examples(py::handle features, const Tensor& targets = {}, const Tensor& subset = {},
-                       std::optional<std::uint64_t> seed = {}) {
-  Examples examples{{}, targets, static_cast<const Index*>(subset.data)};
+Examples make_examples(py::handle features) {
+  Examples examples{};
   if (py::isinstance<py::tuple>(features)) {
     const auto [values, columns, starts, width, longest] =
         features.cast<std::tuple<Tensor, py::array, Tensor, Index, Index>>();
@@ -28,8 +27,19 @@ Examples make_examples(py::handle features, const Tensor& targets = {}, const Te
   } else {
     examples.features = to_tensor(features);
   }
-  examples.count = subset.data ? subset.cols : examples.features.rows;
-  if (seed) examples.order = math::make_permutation(examples.count, *seed);
+  examples.count = examples.features.rows;
+  return examples;
+}
+
+// `rows` is (features, targets, weights, subset).
+Examples labelled_examples(py::handle rows) {
+  const auto [features, targets, weights, subset] =
+      rows.cast<std::tuple<py::object, Tensor, Tensor, Tensor>>();
+  Examples examples = make_examples(features);
+  examples.targets = targets;
+  examples.weights = weights;
+  examples.subset = static_cast<const Index*>(subset.data);
+  if (subset.data) examples.count = subset.cols;
   return examples;
 }
 
@@ -43,7 +53,13 @@ Report run(Call&& call, Entry entry, const Plan& plan, const Examples& examples,
   Outcome outcome{};
   call.run([&](const Context& context) { outcome = entry(context, plan, examples, args...); });
   constexpr const char* kStatus[] = {"ok", "interrupted", "bad_features", "diverged"};
-  return {kStatus[int(outcome.status)], outcome.loss, outcome.correct};
+  const Scores& s = outcome.scores;
+  return {kStatus[int(outcome.status)],
+          s.loss,
+          s.correct,
+          s.squared_error,
+          s.absolute_error,
+          s.gradient_norm};
 }
 
 Report predict(const Network& network, py::handle place, const Tensors& parameters,
@@ -53,39 +69,49 @@ Report predict(const Network& network, py::handle place, const Tensors& paramete
 }
 
 Report evaluate(const Network& network, py::handle place, const Tensors& parameters,
-                py::handle features, const Tensor& targets, const Tensor& subset, Loss loss,
-                bool accuracy) {
-  return run(Call(place), backend().evaluate, network.plan(parameters),
-             make_examples(features, targets, subset), Objective{loss, accuracy});
+                py::handle rows, const Objective& objective) {
+  return run(Call(place), backend().evaluate, network.plan(parameters), labelled_examples(rows),
+             objective);
 }
 
-Report train(const Network& network, py::handle place, const Tensors& parameters,
-             py::handle features, const Tensor& targets, const Tensor& subset, Loss loss,
-             bool accuracy, std::optional<std::uint64_t> seed, Index batch_size,
-             const Optimizer& optimizer, const std::vector<Tensors>& slots, py::handle progress) {
-  const Examples examples = make_examples(features, targets, subset, seed);
-  Training training{least(batch_size, examples.count), optimizer, {}};
-  training.full_batch_size = batch_size;
+Report train(const Network& network, py::handle place, const Tensors& parameters, py::handle rows,
+             const Objective& objective, std::optional<std::uint64_t> seed, std::uint64_t noise,
+             Index batch_size, const Optimizer& optimizer, const Tensor& schedule, double clip_norm,
+             const std::vector<Tensors>& slots, py::handle own_loss, py::handle progress) {
+  Examples examples = labelled_examples(rows);
+  if (seed) examples.order = math::make_permutation(examples.count, *seed);
+  Training training{least(batch_size, examples.count), optimizer, {}, batch_size, clip_norm};
+  if (schedule.data && (schedule.dtype != DType::float64 || schedule.row_stride != 3 ||
+                        schedule.cols != 3 || schedule.rows * batch_size < examples.count)) {
+    throw py::value_error("the schedule does not match the steps");
+  }
+  training.optimizer.schedule = static_cast<const Scheduled*>(schedule.data);
   for (int s = 0; s < slot_count(optimizer.rule); ++s) {
     training.slots[s] = network.plan(slots.at(s)).parameters;
   }
   Call call(place, progress);
   if (progress.is_none()) call.defer_signals();  // only a caller that follows it can undo it
-  return run(std::move(call), backend().train, network.plan(parameters), examples,
-             Objective{loss, accuracy}, training);
+  py::object function;
+  if (objective.loss == Loss::own) {
+    OwnLoss& arrays = training.own_loss;
+    unpack(own_loss, function, arrays.rows, arrays.predictions, arrays.gradient);
+    call.set_own_loss(function);
+  }
+  return run(std::move(call), backend().train, network.plan(parameters, noise), examples, objective,
+             training);
 }
 
 Report forward(const Network& network, py::handle place, const Tensors& parameters,
-               py::handle features, const Tensors& values) {
-  return run(Call(place), backend().forward, network.plan(parameters), make_examples(features),
-             values.data());
+               py::handle features, const Tensors& values, std::uint64_t noise) {
+  return run(Call(place), backend().forward, network.plan(parameters, noise),
+             make_examples(features), values.data());
 }
 
 void backward(const Network& network, py::handle place, const Tensors& parameters,
               const Tensors& values, const Tensor& gradient, const Tensors& gradients,
-              const Tensor& input_gradient) {
-  const Plan plan = network.plan(parameters);
-  const Tensor* outputs = network.plan(gradients).parameters;
+              const Tensor& input_gradient, std::uint64_t noise) {
+  const Plan plan = network.plan(parameters, noise);
+  const Tensor* outputs = network.like_parameters(gradients);
   Call(place).run([&](const Context& context) {
     backend().backward(context, plan, values.data(), gradient, outputs, input_gradient);
   });
@@ -110,6 +136,10 @@ void bind_network(py::module_& module) {
       .def("add_activation", &Network::add_activation)
       .def("add_softmax", &Network::add_softmax)
       .def("add_rescaling", &Network::add_rescaling)
+      .def("add_dropout", &Network::add_dropout)
+      .def("add_normalization", &Network::add_normalization, py::keep_alive<1, 2>())
+      .def("add_layer_normalization", &Network::add_layer_normalization)
+      .def("add_embedding", &Network::add_embedding, py::keep_alive<1, 5>())
       .def("widths", &Network::widths)
       .def("predict", predict)
       .def("evaluate", evaluate)

@@ -18,16 +18,17 @@ void bind(py::module_& module, const char* name, void (*Backend::*entry)(const C
 
 void multiply(py::handle place, const Tensor& a, const Tensor& b, const Tensor& bias,
               const Tensor& out, Activation activation, Precision precision) {
+  if (is_curve(activation)) throw py::value_error("a product cannot apply this activation");
   Call(place).run([&](const Context& context) {
     backend().multiply(context, {a, b, bias, out, activation, precision});
   });
 }
 
 void update(py::handle place, const Optimizer& optimizer, const Tensor& parameter,
-            const Tensor& gradient, const std::vector<Tensor>& slots) {
+            const Tensor& gradient, double scale, const std::vector<Tensor>& slots) {
   if (int(slots.size()) != slot_count(optimizer.rule)) throw py::value_error("wrong slot count");
   Call(place).run([&](const Context& context) {
-    backend().update(context, optimizer, parameter, gradient, slots.data());
+    backend().update(context, optimizer, parameter, gradient, scale, slots.data());
   });
 }
 
@@ -43,6 +44,9 @@ void bind_ops(py::module_& module) {
   bind(module, "loss", &Backend::loss);
 
   module.def("address", [](const Tensor& t) { return reinterpret_cast<std::uintptr_t>(t.data); });
+  module.def("is_curve", [](Activation activation) { return is_curve(activation); });
+  module.def("clipping_scale",
+             [](double norm, double limit) { return math::clipping_scale(norm, limit); });
   module.def("slot_count", [](Rule rule) { return slot_count(rule); });
   py::list activations;
   for (const auto& entry : kActivations) activations.append(entry.first);

@@ -77,8 +77,8 @@ py::object produce(DType type, int rank, const py::ssize_t* shape, const Kernel&
 
 py::object dense(py::handle x, py::handle w, py::handle offsets, Activation activation) {
   const Argument a(x), b(w), bias(offsets);
-  if (!a.is_float() || !b.plain || a.rank != 2 || b.rank != 2 || b.tensor.dtype != a.tensor.dtype ||
-      a.tensor.cols != b.tensor.rows ||
+  if (is_curve(activation) || !a.is_float() || !b.plain || a.rank != 2 || b.rank != 2 ||
+      b.tensor.dtype != a.tensor.dtype || a.tensor.cols != b.tensor.rows ||
       !(offsets.is_none() || bias.is_vector(a.tensor.dtype, b.tensor.cols))) {
     return py::none();
   }
@@ -116,19 +116,20 @@ py::object column_sums(py::handle input) {
 }
 
 // Gives the gradient, or else the mean in an array of no dimensions.
-py::object loss(Loss kind, py::handle predictions, py::handle wanted, bool gradient) {
+py::object loss(const Objective& objective, py::handle predictions, py::handle wanted,
+                bool gradient) {
   const Argument x(predictions), targets(wanted);
   if (!x.is_flat_float()) return py::none();
   const auto are_labels = [&] {
     const auto* labels = static_cast<const std::uint64_t*>(targets.tensor.data);
-    return kind == Loss::cross_entropy && x.rank == 2 &&
+    return objective.loss == Loss::cross_entropy && x.rank == 2 &&
            targets.is_vector(DType::int64, x.tensor.rows) &&
            *std::max_element(labels, labels + x.tensor.rows) < std::uint64_t(x.tensor.cols);
   };
   if (!targets.has_shape_of(x) && !are_labels()) return py::none();
   return produce(x.tensor.dtype, gradient ? x.rank : 0, x.shape(),
                  [&](const Context& context, const Tensor& out) {
-                   backend().loss(context, kind, x.tensor, targets.tensor,
+                   backend().loss(context, objective, x.tensor, targets.tensor,
                                   gradient ? Tensor{} : out, gradient ? out : Tensor{});
                  });
 }

@@ -5,7 +5,7 @@
 // that lands past the count goes through again, which keeps the map one-to-one.
 #pragma once
 
-#include "math/scalar.h"
+#include "math/random.h"
 
 namespace fastnn::math {
 
@@ -22,12 +22,8 @@ FASTNN_INLINE Permutation make_permutation(Index count, std::uint64_t seed) {
   Permutation p{count, 4, 0, {}};
   while ((Index(1) << (2 * p.low_bits + 1)) < count) ++p.low_bits;
   p.high_size = std::uint32_t(greatest(16, ceil_div(count, Index(1) << p.low_bits)));
-  for (std::uint32_t& key : p.keys) {  // SplitMix64
-    std::uint64_t z = seed += 0x9e3779b97f4a7c15u;
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-    key = std::uint32_t(z >> 32);
-  }
+  for (int round = 0; round < Permutation::kRounds; ++round)
+    p.keys[round] = std::uint32_t(split_mix(seed, round) >> 32);
   return p;
 }
 

@@ -35,10 +35,35 @@ FASTNN_INLINE float exp(float x) { return ::expf(x); }
 FASTNN_INLINE float log(float x) { return ::logf(x); }
 FASTNN_INLINE float tanh(float x) { return ::tanhf(x); }
 FASTNN_INLINE float sqrt(float x) { return ::sqrtf(x); }
+FASTNN_INLINE float erfc(float x) { return ::erfcf(x); }
 FASTNN_INLINE double exp(double x) { return ::exp(x); }
 FASTNN_INLINE double log(double x) { return ::log(x); }
 FASTNN_INLINE double tanh(double x) { return ::tanh(x); }
 FASTNN_INLINE double sqrt(double x) { return ::sqrt(x); }
+FASTNN_INLINE double erfc(double x) { return ::erfc(x); }
+
+template <class V>
+FASTNN_INLINE V magnitude(V x) {
+  return select(x < V(0), -x, x);
+}
+
+// -1, 0 or 1. NaN gives NaN.
+template <class V>
+FASTNN_INLINE V sign(V x) {
+  return select(x < V(0), V(-1), select(x > V(0), V(1), x));
+}
+
+// The product, where a `weight` of zero cancels even an infinity.
+template <class V>
+FASTNN_INLINE V weighted(V weight, V x) {
+  return select(weight == V(0), V(0), weight * x);
+}
+
+// NaN unless `x` is positive.
+template <class V>
+FASTNN_INLINE V checked_log(V x) {
+  return select(x > V(0), log(x), V(NAN));
+}
 
 }  // namespace math
 }  // namespace fastnn

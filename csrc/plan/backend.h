@@ -21,10 +21,14 @@ struct Context {
   // Long calls report the rows they have finished about ten times a second, and stop with
   // Status::interrupted when this returns false. It never throws, and may be null.
   bool (*keep_going)(void* caller, Index rows_done);
+  // For Loss::own: gives the mean loss of the first `rows` rows of Training::own_loss, or NaN if it
+  // fails. It never throws. On a GPU, it works on `stream`.
+  double (*own_loss)(void* caller, Index rows);
   void* caller;
 };
 
-// out = activation(a @ b + bias). `a` and `b` have any strides, and `out` overlaps no input.
+// out = activation(a @ b + bias). `a` and `b` have any strides, and `out` overlaps no input. The
+// activation is not a curve.
 struct Product {
   Tensor a, b, bias, out;
   Activation activation;
@@ -44,11 +48,11 @@ struct Backend {
   void (*softmax)(const Context&, const Tensor& x, const Tensor& gradient, const Tensor& out);
   // Writes the mean loss (one number), its gradient, or both. `predictions` is not empty, and
   // `targets` is as in Examples.
-  void (*loss)(const Context&, Loss, const Tensor& predictions, const Tensor& targets,
+  void (*loss)(const Context&, const Objective&, const Tensor& predictions, const Tensor& targets,
                const Tensor& mean, const Tensor& gradient);
-  // One optimizer step on one parameter, with slot_count(rule) `slots`.
+  // One optimizer step on one parameter, from `gradient * scale`, with slot_count(rule) `slots`.
   void (*update)(const Context&, const Optimizer&, const Tensor& parameter, const Tensor& gradient,
-                 const Tensor* slots);
+                 double scale, const Tensor* slots);
 
   // Whole networks. Those that return an Outcome wait for it. Memory for predict and evaluate
   // does not grow with the count.
@@ -62,6 +66,7 @@ struct Backend {
   Outcome (*forward)(const Context&, const Plan&, const Examples&, const Tensor* values);
   // From forward's `values` and the gradient at the last of them, overwrites `gradients` (parallel
   // to Plan::parameters) and `input_gradient` (at the features, so it includes Plan::scale).
+  // The gradients include those of the penalties. Those of frozen stages are absent.
   void (*backward)(const Context&, const Plan&, const Tensor* values, const Tensor& gradient,
                    const Tensor* gradients, const Tensor& input_gradient);
 };

@@ -10,7 +10,7 @@ from fastnn._arrays import DType, dtype_name
 from fastnn._device import CPU, Device
 from fastnn.layers import Layer, Operation, Shape
 
-_PROBABILITIES = (("add_softmax",), ("add_activation", "sigmoid"))
+_PROBABILITIES = (("add_softmax", 1), ("add_activation", "sigmoid"))
 
 
 class Graph:

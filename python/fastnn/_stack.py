@@ -245,7 +245,7 @@ class Stack:
         network = graph.logits if logits else graph.whole
         with device:
             values = [device.empty((rows, width), self._dtype) for width in network.widths()]
-            self._infer(network.forward, examples, examples.copy_to(device), values)
+            self._infer(network.forward, examples, examples.copy_to(device), values, 0)
             self._tape = network, values, examples.home, (rows, *graph.output_shape)
             return examples.home.take(values[-1].copy()).reshape(rows, *graph.output_shape)
 
@@ -268,7 +268,7 @@ class Stack:
             if shape[0]:
                 grad = device.take(clean(grad, self._dtype)).reshape(values[-1].shape)
                 network.backward(
-                    device.place(), self.parameters, values, grad, self.gradients, result
+                    device.place(), self.parameters, values, grad, self.gradients, result, 0
                 )
             else:
                 for gradient in self.gradients:
@@ -287,10 +287,10 @@ class Stack:
         """Moves whatever else follows the parameters, which are about to become `parameters`."""
 
     def _infer(
-        self, entry: Callable[..., Any], examples: Examples, chunk: Examples, out: Any
+        self, entry: Callable[..., Any], examples: Examples, chunk: Examples, *rest: Any
     ) -> None:
         if len(chunk):
-            status = entry(self._device.place(), self.parameters, chunk.native_features(), out)[0]
+            status = entry(self._device.place(), self.parameters, chunk.native_features(), *rest)[0]
             if status == "bad_features":
                 raise examples.bad_features(self._dtype)
 

@@ -62,7 +62,7 @@ class Trainer:
     def evaluate(self, examples: Examples) -> dict[str, float]:
         loss, correct = 0.0, 0
         for chunk, _ in examples.chunks(self.device):
-            status, chunk_loss, chunk_correct = self.network.evaluate(*self._arguments(chunk))
+            status, chunk_loss, chunk_correct, *_ = self.network.evaluate(*self._arguments(chunk))
             if status != "ok":
                 raise self._failure(status, examples)
             loss, correct = loss + chunk_loss, correct + chunk_correct
@@ -88,8 +88,17 @@ class Trainer:
             # Counted first, since Ctrl-C can strike just as the steps return.
             optimizer.iterations += -(-rows // batch_size)
             try:
-                status, chunk_loss, chunk_correct = self.network.train(
-                    *self._arguments(chunk), chunk_seed, batch_size, step, slots, report
+                status, chunk_loss, chunk_correct, *_ = self.network.train(
+                    *self._arguments(chunk),
+                    chunk_seed,
+                    0,
+                    batch_size,
+                    step,
+                    None,
+                    0,
+                    slots,
+                    None,
+                    report,
                 )
                 if status != "ok":
                     raise self._failure(status, examples)
@@ -99,9 +108,14 @@ class Trainer:
             loss, correct, done = loss + chunk_loss, correct + chunk_correct, done + rows
         return self._scores(loss, correct, done)
 
-    def _arguments(self, chunk: Examples) -> tuple[Any, Any, Any, Any, Any, str, bool]:
-        rows = chunk.native_features(), chunk.targets, chunk.subset
-        return self.device.place(), self.parameters, *rows, self.loss, bool(self.accuracy)
+    def _arguments(self, chunk: Examples) -> tuple[Any, Any, Any, Any]:
+        rows = chunk.native_features(), chunk.targets, None, chunk.subset
+        return (
+            self.device.place(),
+            self.parameters,
+            rows,
+            (self.loss, 1, bool(self.accuracy), False),
+        )
 
     def _failure(self, status: str, examples: Examples) -> Exception:
         if status == "bad_features":

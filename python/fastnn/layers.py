@@ -154,7 +154,10 @@ class Dense(Layer):
         return (self.units,)
 
     def _operations(self) -> list[Operation]:
-        return [("add_dense", self.units, self.use_bias), *_activate(self.activation)]
+        return [
+            ("add_dense", self.units, self.use_bias, 1, False, (0, 0)),
+            *_activate(self.activation),
+        ]
 
     def _build(self, shape: Shape, seed: Sequence[int], device: Device, dtype: DType) -> None:
         if self.weights:
@@ -193,7 +196,7 @@ def _shape(shape: Sequence[int] | int) -> Shape:
 def _activate(activation: str) -> list[Operation]:
     if activation == "linear":
         return []
-    return [("add_softmax",) if activation == "softmax" else ("add_activation", activation)]
+    return [("add_softmax", 1) if activation == "softmax" else ("add_activation", activation)]
 
 
 def _require_rows(what: str, shape: Shape) -> None:

@@ -56,7 +56,7 @@ class Optimizer:
             step, place = self._next_step(), device.place()
             for parameter, gradient, *state in zip(parameters, gradients, *slots, strict=True):
                 dense = clean(parameter, gradient.dtype)
-                device.native.update(place, step, dense, gradient, state)
+                device.native.update(place, step, dense, gradient, 1, state)
                 if dense is not parameter:
                     parameter[...] = dense
         self.iterations += 1
@@ -68,9 +68,9 @@ class Optimizer:
         """The native rule's name, beta1, beta2 and epsilon."""
         raise NotImplementedError
 
-    def _next_step(self) -> tuple[str, float, float, float, float, int]:
+    def _next_step(self) -> tuple[str, float, float, float, float, float, int]:
         rule, beta1, beta2, epsilon = self._settings()
-        return rule, self._learning_rate, beta1, beta2, epsilon, self.iterations
+        return rule, self._learning_rate, beta1, beta2, epsilon, 0, self.iterations
 
     def _owns(self, parameters: Sequence[Array]) -> bool:
         return len(parameters) == len(self._parameters) and (

@@ -10,7 +10,9 @@ from fastnn.ops._operands import operands, produce
 
 
 def _loss(loss: str, predictions: Array, targets: Array, out: Array | None, slope: bool) -> Array:
-    result = _cpu.try_loss(loss, predictions, targets, slope) if out is None else None
+    result = (
+        _cpu.try_loss((loss, 1, False, False), predictions, targets, slope) if out is None else None
+    )
     if result is None:
         result = _loss_of_any(loss, predictions, targets, out, slope)
     return result if slope or out is not None else result[()]
@@ -32,7 +34,9 @@ def _loss_of_any(
 
         def kernel(result: Array) -> None:
             mean, gradient = (None, result) if slope else (result, None)
-            device.native.loss(device.place(), loss, values, targets, mean, gradient)
+            device.native.loss(
+                device.place(), (loss, 1, False, False), values, targets, mean, gradient
+            )
 
         shape = values.shape if slope else ()
         return produce(device, shape, dtype, out, (values, targets), kernel, in_place=True)
