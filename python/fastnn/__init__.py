@@ -1,44 +1,26 @@
 """Dense neural networks on hand-written CPU and CUDA kernels, with a Keras-like interface."""
 
+import importlib
+
 from fastnn import _runtime, datasets, layers, losses, models, ops, optimizers, utils
 from fastnn._runtime import get_num_threads, set_num_threads
-from fastnn.layers import Activation, Dense, Flatten, Input, Rescaling, Softmax
-from fastnn.losses import (
-    CategoricalCrossentropy,
-    CrossEntropy,
-    MeanSquaredError,
-    SparseCategoricalCrossentropy,
-)
+from fastnn.layers import *
+from fastnn.losses import *
 from fastnn.models import Sequential
-from fastnn.optimizers import SGD, Adam
+from fastnn.optimizers import *
 from fastnn.utils import to_categorical
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "SGD",
-    "Activation",
-    "Adam",
-    "CategoricalCrossentropy",
-    "CrossEntropy",
-    "Dense",
-    "Flatten",
-    "Input",
-    "MeanSquaredError",
-    "Rescaling",
-    "Sequential",
-    "Softmax",
-    "SparseCategoricalCrossentropy",
-    "datasets",
-    "get_num_threads",
-    "layers",
-    "losses",
-    "models",
-    "ops",
-    "optimizers",
-    "set_num_threads",
-    "to_categorical",
-    "utils",
-]
+_HOMES = {"L1": "regularizers", "L2": "regularizers", "L1L2": "regularizers", "Dataset": "data", "load": "saving"}
+
+
+def __getattr__(name: str) -> object:
+    if name in ("regularizers", "callbacks", "data", "plot", "metrics", "schedules"):
+        return importlib.import_module(f"fastnn.{name}")
+    if name in ("Callback", "EarlyStopping", "ReduceLROnPlateau", "ModelCheckpoint", "TensorBoard") or name in _HOMES:
+        return getattr(importlib.import_module(f"fastnn.{_HOMES.get(name, 'callbacks')}"), name)
+    raise AttributeError(name)
+
 
 _runtime.configure()
