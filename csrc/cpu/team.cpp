@@ -46,6 +46,8 @@ void Team::stop(Status reason) {
   }
 }
 
+bool Team::has_stopped() const { return state_.status != Status::ok; }
+
 bool Team::keep_going() {
   if (thread == 0 && state_.caller && Clock::now() >= state_.next_report) {
     const FloatMode mode(state_.caller_mode);
@@ -72,6 +74,23 @@ Index Team::run_share(int owner, Index pieces, Piece call, const void* work) {
   return finished;
 }
 
+// Nobody starts a later phase before this one is complete, so the sum cannot run ahead.
+bool Team::has_finished(Index end) const {
+  Index finished = 0;
+  for (int t = 0; t < size; ++t) finished += state_.members[t].finished.value;
+  return finished >= end;
+}
+
+void Team::run_on_caller(Piece call, const void* work) {
+  const Index end = ++first_piece_;
+  if (thread != 0) return wait_until([&] { return has_finished(end) || has_stopped(); });
+  if (!has_stopped()) {
+    const FloatMode mode(state_.caller_mode);
+    call(work, 0);
+  }
+  if (size > 1) state_.members[0].finished.value.store(++finished_, std::memory_order_release);
+}
+
 void Team::run_phase(Index pieces, Piece call, const void* work) {
   if (size == 1) {
     for (Index piece = 0; piece < pieces; ++piece) {
@@ -80,12 +99,7 @@ void Team::run_phase(Index pieces, Piece call, const void* work) {
     return;
   }
   const Index end = first_piece_ + pieces;
-  // Nobody starts a later phase before this one is complete, so the sum cannot run ahead.
-  const auto complete = [&] {
-    Index finished = 0;
-    for (int t = 0; t < size; ++t) finished += state_.members[t].finished.value;
-    return finished >= end;
-  };
+  const auto complete = [&] { return has_finished(end); };
   run_share(thread, pieces, call, work);
   // Looking at another thread's cursor slows its next claim, so do that only if it seems absent.
   if (!spin(complete, took_over_ || pieces > size ? 1 : kPatience)) {

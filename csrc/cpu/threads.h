@@ -31,8 +31,16 @@ class Team {
         pieces, [](const void* w, Index piece) { (*static_cast<const Work*>(w))(piece); }, &work);
   }
 
+  // Calls `work()` on the thread that started the team, in that thread's own float mode, and
+  // returns when it is finished.
+  template <class Work>
+  void on_caller(const Work& work) {
+    run_on_caller([](const void* w, Index) { (*static_cast<const Work*>(w))(); }, &work);
+  }
+
   // Ends the team's work: no later piece starts.
   void stop(Status reason);
+  bool has_stopped() const;
 
   // False once the team has stopped. Call it often: it also lets the caller interrupt.
   bool keep_going();
@@ -44,6 +52,8 @@ class Team {
  private:
   using Piece = void (*)(const void* work, Index piece);
   void run_phase(Index pieces, Piece call, const void* work);
+  void run_on_caller(Piece call, const void* work);
+  bool has_finished(Index end) const;
   Index run_share(int owner, Index pieces, Piece call, const void* work);
 
   TeamState& state_;

@@ -68,13 +68,16 @@ void finish(const Epilogue& e, Index i, Index j, const Real* x, Index x_stride, 
       return with_rule(e.rule, [&](auto formula) FASTNN_LAMBDA {
         constexpr int kSlots = decltype(formula)::kSlots;
         const math::Coefficients<Real> coefficients = *e.coefficients;
+        const math::Adjustment<Real> adjust = e.adjustment;
+        const bool adjusts = !adjust.changes_nothing();
         Real* slots[kMaxSlots];
         unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { slots[s] = e.slots[s] + (out - e.out.data); });
         sweep(rows, cols, [&](Index r, Index c, auto lanes) FASTNN_LAMBDA {
           const Index at = r * stride + c;
           Vec weight = lanes.load(out + at), state[kMaxSlots];
           unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { state[s] = lanes.load(slots[s] + at); });
-          formula.apply(coefficients, lanes.load(x + r * x_stride + c), weight, state);
+          const Vec gradient = lanes.load(x + r * x_stride + c);
+          formula.apply(coefficients, adjusts ? adjust(gradient, weight) : gradient, weight, state);
           unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { lanes.store(slots[s] + at, state[s]); });
           lanes.store(out + at, weight);
         });

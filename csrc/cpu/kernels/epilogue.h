@@ -24,6 +24,12 @@ struct Epilogue {
   Rule rule = Rule::sgd;
   const math::Coefficients<Real>* coefficients = nullptr;
   Real* slots[kMaxSlots] = {};  // laid out like `out`
+  math::Adjustment<Real> adjustment;
+
+  // Whether an update is linear in the gradient, so that a gradient of zero changes nothing.
+  FASTNN_INLINE bool is_plain_descent() const {
+    return kind == Finish::update && rule == Rule::sgd && adjustment.changes_nothing();
+  }
 
   FASTNN_INLINE bool only_stores() const {
     return kind != Finish::add && kind != Finish::update && activation == Activation::linear;

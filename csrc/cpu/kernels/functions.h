@@ -1,4 +1,5 @@
-// Vector exp, tanh and log. NaN gives NaN. Errors are relative, in units of the dtype's epsilon.
+// Vector exp, tanh, log and erfc. NaN gives NaN. Errors are relative, in units of the dtype's
+// epsilon.
 #pragma once
 
 #include "cpu/kernels/vector.h"
@@ -81,6 +82,32 @@ FASTNN_INLINE Vec log(Vec x) {
   const Vec s = (m - 1) / (m + 1);
   const Vec tail = polynomial<kIsFloat ? 4 : 10>(s * s, [](int i) { return 2.0 / (2 * i + 3); });
   return fma(n, Real(kLn2), fma(s * s * s, tail, s + s)) + (x - x);
+}
+
+// The absolute error is at most 4. The relative error grows with x^2, as the slope of erfc does.
+FASTNN_INLINE Vec erfc(Vec x) {
+  // For z >= 0, erfc z = t * exp(-z^2) * P(2t - 1), where t = 3 / (3 + z). P interpolates at the
+  // Chebyshev nodes, over the z whose result is a normal number, and is right to epsilon / 2.
+  const auto coefficient = [](int i) {
+    constexpr double kFloat[] = {0.35800230210615336,     0.2944648201801042,
+                                 0.19674280592991816,     0.10348887818341207,
+                                 0.039842425466268025,    0.008945480788396009,
+                                 -0.00040563926892556667, -0.001025856385015136,
+                                 -0.00016655864767058752, 0.00011134326761494945};
+    constexpr double kDouble[] = {
+        0.3580023023627799,      0.29446481772329414,     0.196742785701361,
+        0.10348908730023132,     0.0398425870960761,      0.008942411540222676,
+        -0.0004041388817418751,  -0.001011353982396467,   -0.0001827698390222262,
+        9.225913837194568e-05,   3.5853506915226257e-05,  -1.013201499359582e-05,
+        -5.822450571644258e-06,  1.5808509715027269e-06,  9.19637664944641e-07,
+        -3.2843011026929344e-07, -1.3349212680502755e-07, 7.197784351162791e-08,
+        1.401918249035747e-08,   -1.2341287675014107e-08, -3.9538185318966273e-10,
+        9.727176722709614e-10};
+    return kIsFloat ? kFloat[i] : kDouble[i];
+  };
+  const Vec t = Vec(3) / (math::magnitude(x) + 3);
+  const Vec tail = t * exp(-x * x) * polynomial<kIsFloat ? 10 : 22>(fma(t, 2, -1), coefficient);
+  return select(x < Vec(0), Vec(2) - tail, tail);
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,5 +1,7 @@
 #include "cpu/kernels/gather.h"
 
+#include "cpu/kernels/entrywise.h"
+
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
@@ -170,6 +172,7 @@ Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineLi
   } else if (targets.data) {
     add_rows(view(targets).data, targets.cols, targets.cols);
   }
+  if (examples.weights.data) add_rows(view(examples.weights).data, 1, 1);
   if (features.cols && features.col_stride == 1 && !examples.compression.row_starts) {
     with_data(features,
               [&](const auto* data) { add_rows(data, features.row_stride, features.cols); });
@@ -177,17 +180,22 @@ Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineLi
   return lines.lookahead();
 }
 
-Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* labels,
-                       const Matrix& values) {
+Targets gather_targets(const Examples& examples, const RowNumbers& numbers, TargetBuffers& out) {
+  const Tensor& targets = examples.targets;
+  const Real* const all_weights = view(examples.weights).data;
+  const Real* const weights = all_weights ? out.weights : nullptr;
+  for (Index r = 0; weights && r < numbers.count; ++r)
+    out.weights[r] = all_weights[numbers.rows[r]];
+  if (!targets.data) return {};
   if (targets.dtype == DType::int64) {
     const Index* const all = static_cast<const Index*>(targets.data);
-    for (Index r = 0; r < numbers.count; ++r) labels[r] = all[numbers.rows[r]];
-    return {labels, {}};
+    for (Index r = 0; r < numbers.count; ++r) out.labels[r] = all[numbers.rows[r]];
+    return {out.labels, {}, weights};
   }
   const Index ahead = rows_ahead(targets, sizeof(Real));
   for (Index r = 0; r < numbers.count; ++r) {
     const Real* const source = view(targets).at(numbers.rows[r], 0);
-    Real* const target = values.at(r, 0);
+    Real* const target = out.values.at(r, 0);
     const Real* const later =
         view(targets).at(numbers.rows[least(r + ahead, numbers.count - 1)], 0);
     each_vector(targets.cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
@@ -195,7 +203,7 @@ Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* 
       store(target + c, lanes.load(source + c));
     });
   }
-  return {nullptr, values};
+  return {nullptr, out.values, weights};
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cpu/kernels/lookahead.h"
-#include "cpu/kernels/rows.h"
+#include "cpu/kernels/score.h"
 #include "cpu/kernels/sparse.h"
 #include "plan/plan.h"
 
@@ -34,8 +34,13 @@ Index entry_room(const Examples& examples, Index count);
 // Lists the lines of these rows in `lines`.
 Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineList& lines);
 
-// Fills `labels` or `values`, whichever the targets are.
-Targets gather_targets(const Tensor& targets, const RowNumbers& numbers, Index* labels,
-                       const Matrix& values);
+// Memory for one block's targets.
+struct TargetBuffers {
+  Index labels[kGatherRows];
+  Real weights[kGatherRows];
+  Matrix values;
+};
+
+Targets gather_targets(const Examples& examples, const RowNumbers& numbers, TargetBuffers& out);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

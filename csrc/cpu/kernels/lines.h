@@ -37,6 +37,12 @@ struct Line {
     return lanes;
   }
 
+  // The same for numbers. Without `values`, every lane gets `otherwise`.
+  FASTNN_INLINE Vec spread(const Real* values, Real otherwise) const {
+    if (!values) return otherwise;
+    return kTransposed ? Part{rows}.load(values + first_row) : Vec(values[first_row]);
+  }
+
   // Shortens the line to what holds the column that `columns` gives for each row of the matrix.
   // Returns where that starts.
   FASTNN_INLINE Index narrow_to(const Index* columns) {

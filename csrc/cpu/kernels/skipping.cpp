@@ -89,9 +89,7 @@ __attribute__((noinline)) void skipping_kernel(const Run& run, Index first, Inde
 }
 
 // Plain descent leaves a row whose gradient is zero as it is, and with few terms most rows are so.
-bool can_leave_rows(const Job& job) {
-  return job.depth <= 4 && job.epilogue.kind == Finish::update && job.epilogue.rule == Rule::sgd;
-}
+bool can_leave_rows(const Job& job) { return job.depth <= 4 && job.epilogue.is_plain_descent(); }
 
 // Does the run from `k` for the strip from `j`. `carried` holds the sums from run to run, and
 // `partial` from one block of sums to the next. The first strip finds the terms.

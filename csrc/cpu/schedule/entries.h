@@ -11,10 +11,10 @@ void column_sums(const Context&, const Tensor& x, const Tensor& out);
 void activate(const Context&, Activation, const Tensor& x, const Tensor& gradient,
               const Tensor& out);
 void softmax(const Context&, const Tensor& x, const Tensor& gradient, const Tensor& out);
-void loss(const Context&, Loss, const Tensor& predictions, const Tensor& targets,
+void loss(const Context&, const Objective&, const Tensor& predictions, const Tensor& targets,
           const Tensor& mean, const Tensor& gradient);
 void update(const Context&, const Optimizer&, const Tensor& parameter, const Tensor& gradient,
-            const Tensor* slots);
+            double scale, const Tensor* slots);
 
 Outcome predict(const Context&, const Plan&, const Examples&, const Tensor& out);
 Outcome evaluate(const Context&, const Plan&, const Examples&, const Objective&);

@@ -1,6 +1,7 @@
 // Predicting and evaluating.
 #include "cpu/schedule/entries.h"
 #include "cpu/schedule/pass.h"
+#include "cpu/schedule/survey.h"
 #include "cpu/schedule/working_set.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
@@ -14,15 +15,16 @@ Outcome infer(const Context& context, const Plan& plan, const Examples& examples
   const Index uses = examples.count / (layout.body ? layout.batch : layout.block * layout.threads);
   const WorkingSet working_set(arena, plan, nullptr, layout, uses);
   const Pass pass(arena, plan, working_set.weights(), examples, layout, false);
-  return pass.outcome(run_team({layout.threads, false, &context}, [&](Team& team) {
+  const Status status = run_team({layout.threads, false, &context}, [&](Team& team) {
     Workspace workspace(pass.scratch(team));
     working_set.load({team, workspace});
     for (Index first = 0; first < examples.count; first += layout.batch) {
       if (first && !team.keep_going()) break;
-      pass.forward({team, workspace}, first, least(layout.batch, examples.count - first),
+      pass.forward({team, workspace}, first, least(layout.batch, examples.count - first), 0,
                    [&](const Block& block) { use(pass, block); });
     }
-  }));
+  });
+  return {status, pass.scores()};
 }
 
 }  // namespace
@@ -37,9 +39,15 @@ Outcome entries::predict(const Context& context, const Plan& plan, const Example
 
 Outcome entries::evaluate(const Context& context, const Plan& plan, const Examples& examples,
                           const Objective& objective) {
-  return infer(context, plan, examples, [&](const Pass& pass, const Block& block) {
+  Outcome outcome = infer(context, plan, examples, [&](const Pass& pass, const Block& block) {
     pass.score_block(block, objective, examples.count);
   });
+  Arena arena;
+  const Survey survey(arena, plan, view_weights(arena, plan), {});
+  run_team({1, false, nullptr},
+           [&](Team& team) { survey.count_penalties(team, double(examples.count)); });
+  outcome.scores.loss += survey.penalty_total();
+  return outcome;
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -14,13 +14,16 @@ constexpr Index kBlockBytes = 256 << 10;
 // Threads meet a few times in each step, so each needs a microsecond or so of work.
 constexpr double kCyclesPerShare = 5000;
 
-Index weight_bytes(const Stage& stage) {
-  return stage.kind == StageKind::dense ? stage.inputs * stage.outputs * Index(sizeof(Real)) : 0;
+Index weight_count(const Plan& plan, const Stage& stage) {
+  return stage.kernel == kAbsent
+             ? 0
+             : plan.parameters[stage.kernel].rows * plan.parameters[stage.kernel].cols;
 }
 
 Index weight_bytes(const Plan& plan) {
   Index bytes = 0;
-  for (int i = 0; i < plan.stage_count; ++i) bytes += weight_bytes(plan.stages[i]);
+  for (int i = 0; i < plan.stage_count; ++i)
+    bytes += weight_count(plan, plan.stages[i]) * Index(sizeof(Real));
   return bytes;
 }
 
@@ -28,11 +31,10 @@ int body_size(const Plan& plan, Index batch) {
   Index bytes = 0;
   for (int i = plan.stage_count; i > 0; --i) {
     const Stage& stage = plan.stages[i - 1];
-    bytes += weight_bytes(stage);
-    const bool outweighed =
-        2 * stage.inputs * stage.outputs <= batch * (stage.inputs + stage.outputs);
-    if (bytes > kSmallHeadBytes && weight_bytes(stage) &&
-        (bytes > kLargeHeadBytes || !outweighed)) {
+    const Index weights = weight_count(plan, stage);
+    bytes += weights * Index(sizeof(Real));
+    const bool outweighed = 2 * weights <= batch * (stage.inputs + stage.outputs);
+    if (bytes > kSmallHeadBytes && weights && (bytes > kLargeHeadBytes || !outweighed)) {
       return i;
     }
   }
@@ -53,29 +55,41 @@ double head_cycles(const Plan& plan, int body, Index rows) {
   return pass_cycles(plan, body, plan.stage_count, rows) + loss * double(rows);
 }
 
-// Slices pay where a step is worth sharing, and the first stage's outputs are far fewer than both
-// its weights and its inputs.
-Index count_slices(const Plan& plan, const Examples& examples, int body, Index batch) {
-  const Stage& stage = plan.stages[0];
-  const Index outputs = round_up(stage.outputs, kLineLength);
-  if (body > 1 || stage.kind != StageKind::dense || examples.compression.row_starts ||
-      batch > kGatherRows || stage.inputs * stage.outputs < 2 * batch * outputs) {
-    return 0;
+bool treats_columns_alone(const Stage& stage) {
+  return stage.kind == StageKind::map || stage.kind == StageKind::curve ||
+         stage.kind == StageKind::dropout || stage.kind == StageKind::normalize;
+}
+
+// Slices pay where the first dense stage is most of a step that is worth sharing, and its outputs
+// are far fewer than both its weights and its inputs.
+void consider_slices(Layout& layout, const Plan& plan, const Examples& examples) {
+  int sliced = 1;
+  while (sliced < plan.stage_count && treats_columns_alone(plan.stages[sliced - 1])) ++sliced;
+  const Stage &stage = plan.stages[sliced - 1],
+              &next = plan.stages[least(sliced, plan.stage_count - 1)];
+  const Index batch = layout.batch, outputs = round_up(stage.outputs, kLineLength);
+  if (stage.kind != StageKind::dense || stage.positions * next.positions > 1 ||
+      examples.compression.row_starts || batch > kGatherRows ||
+      stage.inputs * stage.outputs < 2 * batch * outputs) {
+    return;
   }
-  const double cycles = 2 * pass_cycles(plan, 0, 1, batch);
-  if (!body && cycles < 2.5 * head_cycles(plan, 1, batch)) return 0;
+  const double cycles = 2 * pass_cycles(plan, 0, sliced, batch);
+  if (layout.body != sliced && cycles < 2.5 * head_cycles(plan, sliced, batch)) return;
   Index count = 1;
   while (stage.inputs >= 2 * count * greatest(256, outputs) &&
          cycles > 4 * double(count) * kCyclesPerShare)
     count *= 2;
-  return count > 1 ? count : 0;
+  if (count == 1) return;
+  layout.slices = count;
+  layout.sliced = sliced;
+  layout.body = int(greatest(layout.body, sliced));
 }
 
 // Chooses between expanding compressed rows and a first product over their entries.
 void consider_entries(Layout& layout, const Plan& plan, const Examples& examples, bool training) {
   const Stage& stage = plan.stages[0];
   const Index* const starts = examples.compression.row_starts;
-  if (!starts || stage.kind != StageKind::dense || plan.offset != 0) return;
+  if (!starts || stage.kind != StageKind::dense || stage.positions > 1 || plan.offset != 0) return;
   const Tensor& features = examples.features;
   layout.density =
       double(starts[features.rows] - starts[0]) / double(features.rows) / double(features.cols);
@@ -107,25 +121,32 @@ int threads_for_steps(const Plan& plan, double cycles) {
   return threads_for(bytes <= kCoreCacheBytes ? cycles - 1.5 * double(bytes) : cycles);
 }
 
-Layout layout_training(const Plan& plan, const Examples& examples, const Training& training) {
+Layout layout_training(const Plan& plan, const Examples& examples, const Objective& objective,
+                       const Training& training) {
   const Index batch = training.batch_size;
-  Layout layout{body_size(plan, batch), batch, 1};
-  layout.slices = count_slices(plan, examples, layout.body, batch);
-  if (layout.slices) layout.body = 1;
+  // The caller's own loss needs the whole batch, so no block can go on to its backward pass.
+  Layout layout{objective.loss == Loss::own ? plan.stage_count : body_size(plan, batch), batch, 1};
+  layout.stores_gradients = training.clip_norm > 0;
+  consider_slices(layout, plan, examples);
   // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
   const double head = 2.5 * head_cycles(plan, layout.body, batch);
   for (Index& n = layout.pieces; n < 64; n *= 2) {
     const Index fewest_rows = n == 1 ? (head > 12 * kCyclesPerShare ? 24 : 48) : n < 8 ? 96 : 256;
     if (batch < 2 * n * fewest_rows || head < 4 * double(n) * kCyclesPerShare) break;
   }
-  if (plan.stage_count == 1) layout.pieces = greatest(layout.pieces, layout.slices);  // no sums
+  if (plan.stage_count == layout.sliced)
+    layout.pieces = greatest(layout.pieces, layout.slices);  // no sums
   layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
 
   consider_entries(layout, plan, examples, true);
-  layout.scatters = layout.uses_entries && training.optimizer.rule == Rule::sgd &&
-                    (layout.body || layout.is_one_block()) && layout.density * double(batch) < 0.5;
+  layout.scatters = layout.uses_entries && layout.density * double(batch) < 0.5;
 
-  const double body = 3 * pass_cycles(plan, 0, layout.body, batch + 4);
+  double body = 3 * pass_cycles(plan, 0, layout.body, batch + 4);
+  for (int i = 0; i < layout.body; ++i) {  // most rules update all of an embedding
+    const Stage& stage = plan.stages[i];
+    if (stage.kind == StageKind::embedding && stage.learns())
+      body += 10.0 * double(weight_count(plan, stage)) / kLanes;
+  }
   const double shares = layout.slices ? double(layout.slices)
                         : layout.body ? body / (2 * kCyclesPerShare * layout.body)
                                       : 0;

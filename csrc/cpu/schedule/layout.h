@@ -3,7 +3,7 @@
 // The *body* is the leading stages, whose weights are large. The team works on one of their
 // products at a time, cut by columns, and each thread keeps its strips of the weights in its cache.
 //
-// A body of one stage with many more inputs than outputs is cut by its inputs (slices.h).
+// A first dense stage with many more inputs than outputs is cut by its inputs instead (slices.h).
 //
 // The *head* is the remaining stages and the loss. Its rows are cut into pieces, and one thread
 // carries each piece through all of it, a block at a time, while the block is in cache.
@@ -18,22 +18,25 @@ struct Layout {
   int body;  // the number of stages in it
   Index batch;
   Index pieces;
-  Index block;   // the most rows in one
-  Index slices;  // into which the inputs of a body of one stage are cut, or 0
+  Index block;            // the most rows in one
+  Index slices;           // or 0
+  int sliced;             // the stages of the body that are in them
+  bool stores_gradients;  // until all are known, as clipping needs
   // These change no result of dense features, so they may depend on the machine and on the data.
   int threads;
   bool uses_entries;  // of compressed features, which are otherwise expanded
   double density;     // of those
 
-  // Whether plain gradient descent applies each entry's term on its own, in time that does not grow
-  // with the inputs. That rounds differently unless a batch is one row.
+  // Whether plain gradient descent should apply each entry's term on its own, in time that does not
+  // grow with the inputs. That rounds differently.
   bool scatters;
 
   // A lone block has the head's whole gradient, so its products can apply the update themselves.
   FASTNN_INLINE bool is_one_block() const { return pieces == 1 && batch <= block; }
 };
 
-Layout layout_training(const Plan& plan, const Examples& examples, const Training& training);
+Layout layout_training(const Plan& plan, const Examples& examples, const Objective& objective,
+                       const Training& training);
 Layout layout_inference(const Plan& plan, const Examples& examples);
 
 // The threads for a call of about `cycles`, where the weights change from each call to the next.

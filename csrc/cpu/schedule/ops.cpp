@@ -1,5 +1,7 @@
 // Single operations: each is a kernel, spread over as many threads as its size deserves.
+#include "cpu/kernels/entrywise.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/kernels/score.h"
 #include "cpu/schedule/crew.h"
 #include "cpu/schedule/entries.h"
 
@@ -16,14 +18,6 @@ void spread(Index total, double cycles, Index unit, const Work& work, bool flush
     Workspace unused(nullptr);
     Crew(team, unused).each_span(total, cycles, unit, work);
   });
-}
-
-// Applies `epilogue` to the numbers of `x`, as if they were one row.
-void finish_flat(const Epilogue& epilogue, const Tensor& x, double cycles) {
-  const auto work = [&](Index first, Index count) {
-    finish(epilogue, 0, first, view(x).data + first, 0, 1, count);
-  };
-  spread(x.rows * x.cols, cycles, kStrip, work, epilogue.kind == Finish::update);
 }
 
 // A small result of long sums is cut along its depth, by shape alone. That gives the threads
@@ -144,13 +138,13 @@ void entries::bias_add(const Context&, const Tensor& x, const Tensor& bias, cons
 
 void entries::activate(const Context&, Activation activation, const Tensor& x,
                        const Tensor& gradient, const Tensor& out) {
-  const bool is_cheap = activation == Activation::relu || activation == Activation::step;
-  const double cycles = is_cheap ? kCopyCost : kFunctionCost;
-  if (!gradient.data) return finish_flat({.out = view(out), .activation = activation}, x, cycles);
-  spread(x.rows * x.cols, cycles, kStrip, [&](Index first, Index count) {
-    activation_gradient(activation, view(x).data + first, view(gradient).data + first,
-                        view(out).data + first, count);
-  });
+  const bool is_cheap = activation == Activation::relu || activation == Activation::leaky_relu ||
+                        activation == Activation::step;
+  spread(x.rows * x.cols, is_cheap ? kCopyCost : kFunctionCost, kStrip,
+         [&](Index first, Index count) {
+           FASTNN_BUILD::activate(activation, view(x).from(0, first), view(gradient).from(0, first),
+                                  view(out).from(0, first), 1, count);
+         });
 }
 
 void entries::softmax(const Context&, const Tensor& x, const Tensor& gradient, const Tensor& out) {
@@ -161,8 +155,8 @@ void entries::softmax(const Context&, const Tensor& x, const Tensor& gradient, c
   });
 }
 
-void entries::loss(const Context&, Loss loss, const Tensor& predictions, const Tensor& targets,
-                   const Tensor& mean, const Tensor& gradient) {
+void entries::loss(const Context&, const Objective& objective, const Tensor& predictions,
+                   const Tensor& targets, const Tensor& mean, const Tensor& gradient) {
   const Index rows = predictions.rows, cols = predictions.cols, pieces = row_pieces(predictions);
   double sums[kMostRowPieces];
   each_row_piece(rows, cols, pieces, [&](Index piece, Span span, Real* scratch) {
@@ -173,7 +167,7 @@ void entries::loss(const Context&, Loss loss, const Tensor& predictions, const T
       wanted.values = view(targets).from(span.first);
     }
     sums[piece] =
-        score({loss, false}, view(predictions).from(span.first), wanted,
+        score(objective, view(predictions).from(span.first), wanted,
               view(gradient).from(span.first), 1 / double(rows), span.count, cols, scratch)
             .loss;
   });
@@ -183,16 +177,20 @@ void entries::loss(const Context&, Loss loss, const Tensor& predictions, const T
 }
 
 void entries::update(const Context&, const Optimizer& optimizer, const Tensor& parameter,
-                     const Tensor& gradient, const Tensor* slots) {
+                     const Tensor& gradient, double scale, const Tensor* slots) {
   const auto coefficients = math::coefficients<Real>(optimizer, 0);
   Epilogue epilogue{.kind = Finish::update,
                     .out = view(parameter),
                     .rule = optimizer.rule,
-                    .coefficients = &coefficients};
+                    .coefficients = &coefficients,
+                    .adjustment = {{}, 0, scale}};
   for (int s = 0; s < slot_count(optimizer.rule); ++s) epilogue.slots[s] = view(slots[s]).data;
   // A parameter that fits one core's cache is left there for the next forward pass.
   const bool is_large = parameter.rows * parameter.cols * Index(sizeof(Real)) > kCoreCacheBytes;
-  finish_flat(epilogue, gradient, is_large ? kFunctionCost : 0);
+  const auto work = [&](Index first, Index count) {
+    finish(epilogue, 0, first, view(gradient).data + first, 0, 1, count);
+  };
+  spread(gradient.rows * gradient.cols, is_large ? kFunctionCost : 0, kStrip, work, true);
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -2,6 +2,7 @@
 // between, so every stage runs on the whole batch.
 #include "cpu/schedule/entries.h"
 #include "cpu/schedule/pass.h"
+#include "cpu/schedule/survey.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
@@ -21,7 +22,7 @@ Outcome entries::forward(const Context& context, const Plan& plan, const Example
   const int threads = threads_for_steps(plan, pass_cycles(plan, 0, plan.stage_count, rows));
   const Scratch scratch(arena, threads, widest(plan));
   const Stages stages{plan, view_weights(arena, plan), 0, plan.stage_count};
-  const Buffers buffers{view_all(arena, values, plan.stage_count + 1), nullptr};
+  const Buffers buffers{view_all(arena, values, plan.stage_count + 1), nullptr, {plan.noise}};
   return {run_team({threads, false, &context}, [&](Team& team) {
     Workspace workspace(scratch.of(team));
     const Crew crew(team, workspace);
@@ -38,14 +39,15 @@ void entries::backward(const Context& context, const Plan& plan, const Tensor* v
   const int count = plan.stage_count;
   const int threads = threads_for_steps(plan, 2 * pass_cycles(plan, 0, count, rows));
   const Scratch scratch(arena, threads, widest(plan));
-  const Stages stages{plan, view_weights(arena, plan), 0, count};
-  const Sink sink{Finish::activate, view_all(arena, gradients, plan.parameter_count)};
-  const Buffers buffers{view_all(arena, values, count + 1), arena.take<Matrix>(count + 1)};
+  Weights* const weights = view_weights(arena, plan);
+  for (int p = 0; p < plan.parameter_count; ++p) weights[p].gradient = view(gradients[p]).data;
+  const Stages stages{plan, weights, 0, count};
+  const Survey survey(arena, plan, weights, {});
+  const Buffers buffers{
+      view_all(arena, values, count + 1), arena.take<Matrix>(count + 1), {plan.noise}};
   const Matrix& result = buffers.deltas[0] = view(input_gradient);
-  for (int i = 1; i <= count; ++i) {
-    buffers.deltas[i] = make_matrix(arena, rows, values[i].cols);
-    buffers.deltas[i].padded = false;  // like the values beside it
-  }
+  for (int i = 1; i <= count; ++i)
+    buffers.deltas[i] = {arena.take<Real>(rows * values[i].cols), values[i].cols};
 
   run_team({threads, true, &context}, [&](Team& team) {
     Workspace workspace(scratch.of(team));
@@ -55,7 +57,8 @@ void entries::backward(const Context& context, const Plan& plan, const Tensor* v
                   view(gradient).from(first), buffers.deltas[count].from(first), height,
                   gradient.cols);
     });
-    stages.backward(crew, buffers, rows, sink);
+    stages.backward(crew, buffers, rows, {Finish::activate});
+    survey.add_penalty_gradients(team);
     if (plan.scale == 1) return;
     const Index cols = input_gradient.cols;
     crew.each_span(rows, double(cols) / kLanes, 1, [&](Index first, Index height) {

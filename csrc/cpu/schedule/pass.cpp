@@ -7,28 +7,11 @@ SparseMatrix make_sparse(Arena& arena, Index rows, Index entries) {
   return {arena.take<SparseRow>(rows), arena.take<Entry>(entries)};
 }
 
-// Buffers of `rows` rows for the values from `first` to `last`, both included.
-Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index rows,
-                     bool with_deltas) {
-  const int count = plan.stage_count + 1;
-  const Buffers buffers{arena.take<Matrix>(count), arena.take<Matrix>(count)};
-  bool after_weights = false;  // no gradient is needed before the first weights
-  for (int i = 0; i < count; ++i) {
-    const Index width = i ? plan.stages[i - 1].outputs : plan.stages[0].inputs;
-    const bool wanted = first <= i && i <= last;
-    after_weights |= i && plan.stages[i - 1].kind == StageKind::dense;
-    buffers.values[i] = wanted ? make_matrix(arena, rows, width) : Matrix{};
-    buffers.deltas[i] =
-        wanted && with_deltas && after_weights ? make_matrix(arena, rows, width) : Matrix{};
-  }
-  return buffers;
-}
-
 // Buffers from the input to the value `last`.
 Buffers make_input_buffers(Arena& arena, const Plan& plan, const Examples& examples,
                            const Layout& layout, int last, Index rows, bool with_deltas) {
   Buffers buffers =
-      make_buffers(arena, plan, layout.uses_entries || layout.slices, last, rows, with_deltas);
+      make_buffers(arena, plan, layout.uses_entries ? 1 : layout.sliced, last, rows, with_deltas);
   if (layout.uses_entries)
     buffers.sparse_input = make_sparse(arena, rows, entry_room(examples, rows));
   buffers.density = layout.density;
@@ -67,14 +50,14 @@ void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, 
 Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Examples& examples,
            const Layout& layout, bool with_deltas)
     : layout(layout),
-      body{plan, weights, 0, layout.body},
+      body{plan, weights, layout.sliced, layout.body},
       head{plan, weights, layout.body, plan.stage_count},
       examples_(examples),
       scratch_(arena, layout.threads, widest(plan)),
       shared_(layout.body ? make_input_buffers(arena, plan, examples, layout, layout.body,
                                                layout.batch, with_deltas)
                           : Buffers{}),
-      slices_(arena, plan, weights, examples, layout, layout.slices ? shared_.deltas[1] : Matrix{}),
+      slices_(arena, plan, weights, examples, layout, shared_),
       lanes_(arena.take<Lane>(layout.threads)),
       tallies_(arena.take<Tally>(layout.pieces)) {
   for (int t = 0; t < layout.threads; ++t) {
@@ -84,7 +67,7 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
     lane.next = 0;
     for (RowNumbers& numbers : lane.numbers) numbers.first = numbers.count = 0;
     for (RowNumbers& numbers : lane.batches) numbers.first = numbers.count = 0;
-    lane.head = layout.body ? make_buffers(arena, plan, layout.body + !layout.slices,
+    lane.head = layout.body ? make_buffers(arena, plan, layout.body + !head_sums_slices(),
                                            plan.stage_count, layout.block, with_deltas)
                             : make_input_buffers(arena, plan, examples, layout, plan.stage_count,
                                                  layout.block, with_deltas);
@@ -94,7 +77,7 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
                       entry_room(examples, layout.body ? layout.batch : layout.block));
     }
     if (examples.targets.data && examples.targets.dtype != DType::int64) {
-      lane.targets = make_matrix(arena, layout.block, examples.targets.cols);
+      lane.targets.values = make_matrix(arena, layout.block, examples.targets.cols);
     }
   }
   for (Index piece = 0; piece < layout.pieces; ++piece) tallies_[piece] = {};
@@ -123,17 +106,23 @@ void Pass::forward_body(const Crew& crew, Index first, Index rows) const {
   now.find(examples_, first, rows);
   later.find(examples_, next, least(rows, examples_.count - next));
   crew.workspace.lookahead = look_ahead(slices_.share(crew.team), later, lane.lines);
-  slices_.forward(crew, now);
+  slices_.forward(crew, now, lane.body.origin.noise);
+  if (head_sums_slices()) return;
+  const Matrix& output = shared_.values[layout.sliced];
+  crew.each_span(
+      rows, 8.0 * double(layout.slices * output.row) / kLanes, 1,
+      [&](Index start, Index count) { slices_.output(output.from(start), start, count); });
+  body.forward(crew, lane.body, rows);
 }
 
 void Pass::backward_body(const Crew& crew, Index rows, const Sink& sink) const {
-  if (layout.slices) return slices_.backward(crew, rows, sink);
   body.backward(crew, lanes_[crew.team.thread].body, rows, sink);
+  if (layout.slices) slices_.backward(crew, rows, sink);
 }
 
 bool Pass::forward_block(const Block& block, Index first, Index rows) const {
   const Buffers& buffers = block.buffers;
-  const Index start = block.numbers.first - first;
+  const Index start = buffers.origin.row;
 
   if (layout.body) {
     // Other threads wrote much of the one, and read much of the other.
@@ -141,7 +130,7 @@ bool Pass::forward_block(const Block& block, Index first, Index rows) const {
     delta = shared_.deltas[layout.body].from(start);
     const Index size =
         least(block.numbers.count * shared_.values[layout.body].row, 256 * kLineLength);
-    if (layout.slices) {
+    if (head_sums_slices()) {
       slices_.output(x, start, block.numbers.count);
     } else {
       x = shared_.values[layout.body].from(start);
@@ -153,30 +142,26 @@ bool Pass::forward_block(const Block& block, Index first, Index rows) const {
     prepare_next(block.crew, first, rows, start + block.numbers.count);
   }
   head.forward(block.crew, buffers, block.numbers.count);
-  return true;
+  return !block.crew.team.has_stopped();
 }
 
 bool Pass::score_block(const Block& block, const Objective& objective, Index batch) const {
   const Stage& last = head.plan.stages[head.last - 1];
   const Matrix &output = block.buffers.values[head.last], &delta = block.buffers.deltas[head.last];
   const Index rows = block.numbers.count;
-  Index labels[kGatherRows];
-  const Targets targets = gather_targets(examples_.targets, block.numbers, labels,
-                                         lanes_[block.crew.team.thread].targets);
-  const Score result = score(objective, output, targets, delta, 1 / double(batch), rows,
-                             last.outputs, block.crew.workspace.scratch);
-  if (delta) apply_slope(last.activation, output, delta, delta, rows, last.outputs);
-  Score& tally = tallies_[block.piece].score;
-  tally = {tally.loss + result.loss, tally.correct + result.correct};
-  return __builtin_isfinite(result.loss);
+  const Targets targets =
+      gather_targets(examples_, block.numbers, lanes_[block.crew.team.thread].targets);
+  const Scores scores = score(objective, output, targets, delta, 1 / double(batch), rows,
+                              last.outputs, block.crew.workspace.scratch);
+  if (delta && objective.loss != Loss::own)
+    apply_slope(last.activation, output, delta, delta, rows, last.outputs);
+  tallies_[block.piece].scores += scores;
+  return __builtin_isfinite(scores.loss);
 }
 
-Outcome Pass::outcome(Status status) const {
-  Outcome total{status, 0, 0};
-  for (Index piece = 0; piece < layout.pieces; ++piece) {
-    total.loss += tallies_[piece].score.loss;
-    total.correct += tallies_[piece].score.correct;
-  }
+Scores Pass::scores() const {
+  Scores total{};
+  for (Index piece = 0; piece < layout.pieces; ++piece) total += tallies_[piece].scores;
   return total;
 }
 

@@ -36,7 +36,10 @@ class Pass {
   // Runs the `rows` positions from `first` forward, and calls `use(block)` for each block. Returns
   // the number of pieces, which is less than the layout's only if the rows are fewer.
   template <class Use>
-  Index forward(const Crew& crew, Index first, Index rows, const Use& use) const {
+  Index forward(const Crew& crew, Index first, Index rows, std::uint64_t noise,
+                const Use& use) const {
+    Lane& lane = lanes_[crew.team.thread];
+    lane.body.origin.noise = lane.head.origin.noise = noise;
     if (layout.body) forward_body(crew, first, rows);
     const Index pieces = least(layout.pieces, rows);
     crew.team.each(pieces, [&](Index piece) {
@@ -45,7 +48,7 @@ class Pass {
       for (Index b = 0; b < blocks && (b == 0 || crew.team.keep_going()); ++b) {
         const Span part(span.count, b, blocks);
         const Index start = span.first + part.first;
-        Lane& lane = lanes_[crew.team.thread];
+        lane.head.origin.row = start;
         RowNumbers& numbers = lane.numbers[lane.next];
         lane.next ^= 1;
         numbers.find(examples_, first + start, part.count);
@@ -62,22 +65,28 @@ class Pass {
 
   void backward_body(const Crew& crew, Index rows, const Sink& sink) const;
 
-  Outcome outcome(Status status) const;
+  // The delta of a body that ends the network.
+  FASTNN_INLINE const Matrix& last_delta() const { return shared_.deltas[layout.body]; }
+
+  Scores scores() const;
 
  private:
   // One thread's buffers. Those of the body lead to memory that all share.
   struct alignas(128) Lane {
     Buffers body, head;
-    Matrix targets;
+    TargetBuffers targets;
     RowNumbers numbers[2];  // of the current block, and of the one that is being fetched
     int next;
     RowNumbers batches[2];  // the same for whole batches, where there are slices
     LineList lines;
   };
   struct alignas(128) Tally {
-    Score score;
+    Scores scores;
   };
 
+  FASTNN_INLINE bool head_sums_slices() const {
+    return layout.slices && layout.sliced == layout.body;
+  }
   void forward_body(const Crew& crew, Index first, Index rows) const;
   bool forward_block(const Block& block, Index first, Index rows) const;
 

@@ -3,74 +3,85 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 
 Slices::Slices(Arena& arena, const Plan& plan, const Weights* weights, const Examples& examples,
-               const Layout& layout, const Matrix& delta)
-    : stage_(plan.stages[0]),
+               const Layout& layout, const Buffers& shared)
+    : plan_(plan),
       examples_(examples),
       count_(layout.slices),
+      stages_(layout.sliced),
       slices_(arena.take<Slice>(count_)) {
   if (!count_) return;
-  const Index stride = padded_stride(stage_.outputs), spacing = layout.batch * stride + kThreadGap;
-  Real* const sums = arena.take<Real>(count_ * spacing);
+  const Stage& dense = plan.stages[stages_ - 1];
+  spacing_ = layout.batch * padded_stride(dense.outputs) + kThreadGap;
+  sums_ = {arena.take<Real>(count_ * spacing_), padded_stride(dense.outputs), 1, 0, true};
   for (Index s = 0; s < count_; ++s) {
-    const Span inputs(stage_.inputs, s, count_, kStrip);
-    const bool has_bias = s == 0 && stage_.bias != kAbsent;
+    const Index first = first_column(s), width = first_column(s + 1) - first;
+    Stage* const stages = arena.take<Stage>(stages_);
+    for (int i = 0; i < stages_; ++i) {
+      Stage& stage = stages[i] = plan.stages[i];
+      stage.inputs = stage.outputs = width;
+      stage.table.data = view(stage.table).from(0, first).data;
+    }
+    Stage& last = stages[stages_ - 1];
+    last.outputs = dense.outputs;
+    last.activation = Activation::linear;
+    if (s) last.bias = kAbsent;
+
     Slice& slice = slices_[s];
-    slice.stage = {StageKind::dense,      Activation::linear, inputs.count, stage_.outputs, 0,
-                   has_bias ? 1 : kAbsent};
     slice.plan = plan;
-    slice.plan.stages = &slice.stage;
-    slice.weights[0] = weights[stage_.kernel].from(inputs.first);
-    if (has_bias) slice.weights[1] = weights[stage_.bias];
-    slice.examples = columns(s, s + 1);
-    slice.values[0] = make_matrix(arena, layout.batch, inputs.count);
-    slice.values[1] = {sums + s * spacing, stride, 1, 0, true};
-    slice.deltas[0] = {};
-    slice.deltas[1] = delta;
+    slice.plan.stages = stages;
+    slice.plan.stage_count = stages_;
+    slice.weights[last.kernel] = weights[last.kernel].part(first, width);
+    if (last.bias != kAbsent) slice.weights[last.bias] = weights[last.bias];
+    slice.examples = with_columns(examples, first, width);
+    slice.buffers = make_buffers(arena, slice.plan, 0, stages_ - 1, layout.batch, false);
+    slice.buffers.origin.column = first;
+    (slice.buffers.values[stages_] = sums_).data += s * spacing_;
+    slice.buffers.deltas[stages_] = shared.deltas[stages_];
     arena.take<Real>(kThreadGap);
   }
 }
 
-void Slices::forward(const Crew& crew, const RowNumbers& numbers) const {
+void Slices::forward(const Crew& crew, const RowNumbers& numbers, std::uint64_t noise) const {
   crew.team.each(count_, [&](Index s) {
-    Slice& slice = slices_[s];
-    if (!gather_features(slice.plan, slice.examples, numbers, slice.values[0])) {
+    const Slice& slice = slices_[s];
+    if (!gather_features(slice.plan, slice.examples, numbers, slice.buffers.values[0])) {
       return crew.team.stop(Status::bad_features);
     }
-    Stages{slice.plan, slice.weights, 0, 1}.forward(crew.alone(true), {slice.values},
-                                                    numbers.count);
+    Buffers buffers = slice.buffers;
+    buffers.origin.noise = noise;
+    Stages{slice.plan, slice.weights, 0, stages_}.forward(crew.alone(true), buffers, numbers.count);
   });
 }
 
 void Slices::output(const Matrix& out, Index start, Index rows) const {
-  const Matrix first = slices_[0].values[1].from(start);
-  const Index spacing = slices_[1].values[1].data - slices_[0].values[1].data;
+  const Stage& dense = plan_.stages[stages_ - 1];
+  const Matrix first = sums_.from(start);
   for (Index s = 0; s < count_; ++s) {
-    prefetch(first.data + s * spacing,
-             first.data + s * spacing + least(rows * first.row, 256 * kLineLength));
+    const Real* const sums = first.data + s * spacing_;
+    prefetch(sums, sums + least(rows * first.row, 256 * kLineLength));
   }
-  finish_sum({.out = out, .activation = stage_.activation}, first, spacing, count_, 0, rows,
-             stage_.outputs);
+  finish_sum({.out = out, .activation = dense.activation}, first, spacing_, count_, 0, rows,
+             dense.outputs);
 }
 
 void Slices::backward(const Crew& crew, Index rows, const Sink& sink) const {
+  const Matrix& delta = slices_[0].buffers.deltas[stages_];
+  if (!delta) return;
   crew.team.each(count_, [&](Index s) {
-    Slice& slice = slices_[s];
-    const Matrix& delta = slice.deltas[1];
+    const Slice& slice = slices_[s];
     prefetch(delta.data, delta.data + least(rows * delta.row, 512 * kLineLength));
-    Stages{slice.plan, slice.weights, 0, 1}.backward(crew.alone(), {slice.values, slice.deltas},
-                                                     rows, sink);
+    Stages{slice.plan, slice.weights, 0, stages_}.backward(crew.alone(), slice.buffers, rows, sink);
   });
 }
 
 Examples Slices::share(const Team& team) const {
-  return columns(ceil_div(count_ * team.thread, team.size),
-                 ceil_div(count_ * (team.thread + 1), team.size));
+  const Index first = first_column(ceil_div(count_ * team.thread, team.size));
+  return with_columns(examples_, first,
+                      first_column(ceil_div(count_ * (team.thread + 1), team.size)) - first);
 }
 
-Examples Slices::columns(Index first_slice, Index end_slice) const {
-  const Index first = Span(stage_.inputs, first_slice, count_, kStrip).first;
-  return with_columns(examples_, first,
-                      Span(stage_.inputs, end_slice, count_, kStrip).first - first);
+Index Slices::first_column(Index slice) const {
+  return Span(examples_.features.cols, slice, count_, kStrip).first;
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

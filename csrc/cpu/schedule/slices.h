@@ -1,8 +1,8 @@
-// A first stage that is cut by its inputs, for training.
+// A network's first dense stage, cut by its inputs for training.
 //
-// Each slice is a network of one linear stage over some columns of the features. Whoever runs it
-// gathers those columns and updates those rows of the kernel, so threads exchange only the stage's
-// few outputs.
+// Each slice is a small network over some columns of the features: any stages that treat each
+// column alone, and then that stage without its activation. Whoever runs a slice gathers its
+// columns and updates its rows of the kernel, so threads exchange only the stage's few outputs.
 #pragma once
 
 #include "cpu/kernels/gather.h"
@@ -13,12 +13,12 @@ namespace fastnn::cpu::FASTNN_BUILD {
 
 class Slices {
  public:
-  // `delta` is where the stage's delta will be.
+  // `shared` holds the dense stage's delta.
   Slices(Arena& arena, const Plan& plan, const Weights* weights, const Examples& examples,
-         const Layout& layout, const Matrix& delta);
+         const Layout& layout, const Buffers& shared);
 
-  // Stops the team if a feature is not finite.
-  void forward(const Crew& crew, const RowNumbers& numbers) const;
+  // Stops the team on bad features.
+  void forward(const Crew& crew, const RowNumbers& numbers, std::uint64_t noise) const;
 
   // Adds the slices up into the stage's output, for `rows` rows from `start`.
   void output(const Matrix& out, Index start, Index rows) const;
@@ -30,19 +30,21 @@ class Slices {
 
  private:
   struct Slice {
-    Stage stage;
     Plan plan;
     Weights weights[2];
     Examples examples;
-    Matrix values[2], deltas[2];
+    Buffers buffers;
   };
 
-  Examples columns(Index first_slice, Index end_slice) const;
+  Index first_column(Index slice) const;
 
-  const Stage& stage_;
+  const Plan& plan_;
   const Examples& examples_;
   const Index count_;
+  const int stages_;
   Slice* const slices_;
+  Matrix sums_;    // the first slice's output
+  Index spacing_;  // from there to the next's
 };
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -1,130 +1,234 @@
 #include "cpu/schedule/stages.h"
 
+#include "cpu/kernels/embedding.h"
 #include "cpu/kernels/rows.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
-void forward_rows(const Stage& stage, const Matrix& x, const Matrix& y, Index rows, Real* scratch) {
-  if (stage.kind == StageKind::softmax) return softmax(x, {}, y, rows, stage.outputs, scratch);
-  rescale(x, Real(stage.scale), Real(stage.offset), y, rows, stage.outputs);
-  finish({.out = y, .activation = stage.activation}, 0, 0, y.data, y.row, rows, stage.outputs);
+// One stage's matrices for some examples, with a row for each position.
+struct Rows {
+  const Stage& stage;
+  const Plan& plan;
+  const Weights* weights;
+  Origin origin;
+  Index count, inputs, outputs;
+  Matrix x, y, delta, below;
+
+  FASTNN_INLINE Rows(const Stages& stages, const Buffers& buffers, int i, Index first,
+                     Index examples)
+      : stage(stages.plan.stages[i]),
+        plan(stages.plan),
+        weights(stages.weights),
+        origin(buffers.origin),
+        count(examples),
+        inputs(stage.inputs),
+        outputs(stage.outputs),
+        x(buffers.values[i].from(first)),
+        y(buffers.values[i + 1].from(first)) {
+    origin.row += first;
+    if (buffers.deltas) {
+      delta = buffers.deltas[i + 1].from(first);
+      below = buffers.deltas[i].from(first);
+    }
+    if (stage.positions == 1) return;
+    count *= stage.positions;
+    x.row = below.row = inputs /= stage.positions;
+    y.row = delta.row = outputs /= stage.positions;
+  }
+
+  FASTNN_INLINE const Real* values_of(int parameter) const {
+    return parameter == kAbsent ? nullptr : weights[parameter].value.data;
+  }
+  Embedding embedding() const { return {stage, plan.parameters[stage.kernel]}; }
+};
+
+// Returns whether the stage could take its input.
+bool forward_rows(const Rows& r, Real* scratch) {
+  const Stage& stage = r.stage;
+  switch (stage.kind) {
+    case StageKind::map:
+      rescale(r.x, Real(stage.scale), Real(stage.offset), r.y, r.count, r.outputs);
+      finish({.out = r.y, .activation = stage.activation}, 0, 0, r.y.data, r.y.row, r.count,
+             r.outputs);
+      break;
+    case StageKind::softmax:
+      softmax(r.x, {}, r.y, r.count, r.outputs, scratch);
+      break;
+    case StageKind::curve:
+      activate(stage.curve, r.x, {}, r.y, r.count, r.outputs);
+      break;
+    case StageKind::dropout:
+      drop_out(stage, r.origin, r.x, r.y, r.count);
+      break;
+    case StageKind::normalize:
+      return normalize(stage, r.x, {}, r.y, r.count);
+    case StageKind::standardize:
+      standardize(r.x, {}, r.y, r.count, r.outputs, Real(stage.epsilon));
+      break;
+    case StageKind::affine:
+      rescale_columns(r.x, r.values_of(stage.kernel), r.values_of(stage.bias), r.y, r.count,
+                      r.outputs);
+      break;
+    case StageKind::embedding:
+      return r.embedding().forward(r.values_of(stage.kernel), r.x, r.y, r.count);
+    case StageKind::dense:
+      break;
+  }
+  return true;
 }
 
 // Gives the gradient at the stage's input.
-void backward_rows(const Stage& stage, const Matrix& y, const Matrix& delta, const Matrix& out,
-                   Index rows) {
-  if (stage.kind == StageKind::softmax) return softmax_gradient(y, delta, out, rows, stage.outputs);
-  rescale(delta, Real(stage.scale), 0, out, rows, stage.outputs);
+void backward_rows(const Rows& r) {
+  const Stage& stage = r.stage;
+  switch (stage.kind) {
+    case StageKind::map:
+      return rescale(r.delta, Real(stage.scale), 0, r.below, r.count, r.outputs);
+    case StageKind::softmax:
+      return softmax_gradient(r.y, r.delta, r.below, r.count, r.outputs);
+    case StageKind::curve:
+      return activate(stage.curve, r.x, r.delta, r.below, r.count, r.outputs);
+    case StageKind::dropout:
+      return drop_out(stage, r.origin, r.delta, r.below, r.count);
+    case StageKind::normalize:
+      return void(normalize(stage, r.x, r.delta, r.below, r.count));
+    case StageKind::standardize:
+      return standardize(r.x, r.delta, r.below, r.count, r.outputs, Real(stage.epsilon));
+    case StageKind::affine:
+      return rescale_columns(r.delta, r.values_of(stage.kernel), nullptr, r.below, r.count,
+                             r.outputs);
+    case StageKind::embedding:
+      return r.embedding().input_gradient(r.delta, r.below, r.count);
+    case StageKind::dense:
+      return;
+  }
 }
 
-// `input` holds the sparse form of `x`, if there is one.
-void weight_gradients(const Crew& crew, const Weights* weights, const Stage& stage,
-                      const Buffers& input, const Matrix& x, const Matrix& delta, Index rows,
-                      const Sink& sink) {
-  const Epilogue epilogue = sink.epilogue(weights, stage.kernel);
-  const bool has_bias = stage.bias != kAbsent;
-  const Job sums = column_sums_job(delta, rows, stage.outputs,
-                                   has_bias ? sink.epilogue(weights, stage.bias) : Epilogue{});
+// `input` holds the sparse form of x, if there is one.
+void dense_gradients(const Crew& crew, const Rows& r, const Buffers& input, const Sink& sink) {
+  const Epilogue epilogue = sink.epilogue(r.weights, r.stage.kernel);
+  const bool has_bias = r.stage.bias != kAbsent;
+  const Job sums = column_sums_job(r.delta, r.count, r.outputs,
+                                   has_bias ? sink.epilogue(r.weights, r.stage.bias) : Epilogue{});
   const SparseRow* const entries = input.sparse_input.rows;
-  if (entries && input.scatters) {
-    const double cycles = input.density * double(rows) * (30 + double(stage.outputs) / 4);
-    crew.each_span(stage.inputs, cycles, 1, [&](Index first, Index count) {
-      scatter(entries, rows, delta, stage.outputs, epilogue, first, first + count);
+  if (entries && input.scatters && epilogue.is_plain_descent()) {
+    const double cycles = input.density * double(r.count) * (30 + double(r.outputs) / 4);
+    crew.each_span(r.inputs, cycles, 1, [&](Index first, Index count) {
+      scatter(entries, r.count, r.delta, r.outputs, epilogue, first, first + count);
       if (has_bias && first == 0) multiply(sums, crew.workspace);
     });
     return;
   }
-  const bool flip = weights[stage.kernel].is_transposed();
-  const Job job{(flip ? delta : x).transposed(),
-                flip ? x : delta,
-                flip ? stage.outputs : stage.inputs,
-                flip ? stage.inputs : stage.outputs,
-                rows,
-                Method::tiles,
-                epilogue,
-                input.sparse_transposed.rows,
-                input.density,
-                true};
+  const bool flip = r.weights[r.stage.kernel].is_transposed();
+  const Job job{.a = (flip ? r.delta : r.x).transposed(),
+                .b = flip ? r.x : r.delta,
+                .rows = flip ? r.outputs : r.inputs,
+                .cols = flip ? r.inputs : r.outputs,
+                .depth = r.count,
+                .method = Method::tiles,
+                .epilogue = epilogue,
+                .sparse_a = input.sparse_transposed.rows,
+                .density = input.density,
+                .may_skip_zeros = true};
   const Transposition transposition{entries, input.sparse_transposed};
   crew.multiply(job, has_bias ? &sums : nullptr, entries ? &transposition : nullptr);
 }
 
-}  // namespace
-
-Weights* view_weights(Arena& arena, const Plan& plan) {
-  Weights* weights = arena.take<Weights>(plan.parameter_count);
-  for (int p = 0; p < plan.parameter_count; ++p) weights[p] = {view(plan.parameters[p]), {}};
-  return weights;
+void other_gradients(const Crew& crew, const Rows& r, const Sink& sink) {
+  const Epilogue kernel = sink.epilogue(r.weights, r.stage.kernel);
+  if (r.stage.kind == StageKind::affine) {
+    const Epilogue bias = sink.epilogue(r.weights, r.stage.bias);
+    return crew.each_span(r.outputs, 2.0 * double(r.count) / kLanes, kStrip,
+                          [&](Index first, Index count) {
+                            column_gradients(r.x, r.delta, kernel, bias, r.count, first, count);
+                          });
+  }
+  const Embedding embedding = r.embedding();
+  const double terms = double(r.count) * forward_cycles(r.stage) / double(embedding.vocabulary);
+  const double cycles =
+      terms + (kernel.is_plain_descent() ? 0 : 10.0 * double(embedding.units) / kLanes);
+  crew.each_span(embedding.vocabulary, cycles, kLineLength, [&](Index first, Index count) {
+    embedding.kernel_gradient(r.x, r.delta, r.count, kernel, first, count, crew.workspace.scratch);
+  });
 }
 
-Epilogue Sink::epilogue(const Weights* weights, int parameter) const {
-  const Weights& w = weights[parameter];
-  if (kind != Finish::update) return {.kind = kind, .out = gradients[parameter]};
-  return {.kind = kind,
-          .out = w.is_transposed() ? w.value.transposed() : w.value,
-          .rule = rule,
-          .coefficients = coefficients,
-          .slots = {w.slots[0], w.slots[1]}};
+}  // namespace
+
+Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index rows,
+                     bool with_deltas) {
+  const int count = plan.stage_count + 1;
+  const Buffers buffers{arena.take<Matrix>(count), arena.take<Matrix>(count)};
+  bool after_learning = false;  // no gradient is needed before the first stage that learns
+  for (int i = 0; i < count; ++i) {
+    const Stage &before = plan.stages[i ? i - 1 : 0], &after = plan.stages[least(i, count - 2)];
+    const Index width = i ? before.outputs : after.inputs;
+    const auto make = [&](bool wanted) {
+      if (!wanted || i < first || i > last) return Matrix{};
+      if (before.positions * after.positions == 1) return make_matrix(arena, rows, width);
+      return Matrix{arena.take<Real>(rows * width), width};
+    };
+    after_learning |= i && before.learns();
+    buffers.values[i] = make(true);
+    buffers.deltas[i] = make(with_deltas && after_learning);
+  }
+  return buffers;
 }
 
 void Stages::forward(const Crew& crew, const Buffers& buffers, Index rows) const {
   for (int i = first; i < last; ++i) {
     const Stage& stage = plan.stages[i];
-    const Matrix &x = buffers.values[i], &y = buffers.values[i + 1];
     if (stage.kind != StageKind::dense) {
       crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
-        forward_rows(stage, x.from(start), y.from(start), count, crew.workspace.scratch);
+        if (!forward_rows({*this, buffers, i, start, count}, crew.workspace.scratch))
+          crew.team.stop(Status::bad_features);
       });
       continue;
     }
+    const Rows r(*this, buffers, i, 0, rows);
     // The method does not depend on `rows`, so a row's output is the same in any batch.
-    const Method method = is_narrow(stage.outputs, stage.inputs) ? Method::dots : Method::tiles;
-    const Real* bias = stage.bias == kAbsent ? nullptr : weights[stage.bias].value.data;
-    crew.multiply({x,
-                   weights[stage.kernel].value,
-                   rows,
-                   stage.outputs,
-                   stage.inputs,
-                   method,
-                   {.out = y, .activation = stage.activation, .bias = bias},
-                   i == 0 ? buffers.sparse_input.rows : nullptr,
-                   buffers.density,
-                   true});
+    crew.multiply(
+        {.a = r.x,
+         .b = weights[stage.kernel].value,
+         .rows = r.count,
+         .cols = r.outputs,
+         .depth = r.inputs,
+         .method = is_narrow(r.outputs, r.inputs) ? Method::dots : Method::tiles,
+         .epilogue = {.out = r.y, .activation = stage.activation, .bias = r.values_of(stage.bias)},
+         .sparse_a = i == 0 ? buffers.sparse_input.rows : nullptr,
+         .density = buffers.density,
+         .may_skip_zeros = true});
   }
 }
 
 void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
                       const Sink& sink) const {
-  for (int i = last - 1; i >= first; --i) {
+  for (int i = last - 1; i >= first && buffers.deltas[i + 1]; --i) {
     const Stage& stage = plan.stages[i];
-    const Matrix &x = buffers.values[i], &delta = buffers.deltas[i + 1], &below = buffers.deltas[i];
+    const Rows r(*this, buffers, i, 0, rows);
     const Activation before = i ? plan.stages[i - 1].activation : Activation::linear;
-    if (stage.kind != StageKind::dense) {
-      if (!below) continue;
+    // The input's gradient reads the kernel, so it comes before the update.
+    if (r.below && stage.kind == StageKind::dense) {
+      const bool dots =
+          (r.count <= kFewRows && r.outputs > 2 * kLanes) || is_narrow(r.inputs, r.outputs);
+      crew.multiply(
+          {.a = r.delta,
+           .b = weights[stage.kernel].value.transposed(),
+           .rows = r.count,
+           .cols = r.inputs,
+           .depth = r.outputs,
+           .method = dots ? Method::dots : Method::tiles,
+           .epilogue = {.kind = Finish::slope, .out = r.below, .activation = before, .other = r.x},
+           .may_skip_zeros = true});
+    } else if (r.below) {
       crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
-        const Matrix out = below.from(start);
-        backward_rows(stage, buffers.values[i + 1].from(start), delta.from(start), out, count);
-        apply_slope(before, x.from(start), out, out, count, stage.inputs);
+        const Rows part(*this, buffers, i, start, count);
+        backward_rows(part);
+        apply_slope(before, part.x, part.below, part.below, part.count, part.inputs);
       });
-      continue;
     }
-
-    if (below) {  // this reads the kernel, so it comes before the update
-      const bool dots = (rows <= kFewRows && stage.outputs > 2 * kLanes) ||
-                        is_narrow(stage.inputs, stage.outputs);
-      crew.multiply({delta,
-                     weights[stage.kernel].value.transposed(),
-                     rows,
-                     stage.inputs,
-                     stage.outputs,
-                     dots ? Method::dots : Method::tiles,
-                     {.kind = Finish::slope, .out = below, .activation = before, .other = x},
-                     nullptr,
-                     1,
-                     true});
-    }
-    weight_gradients(crew, weights, stage, i == 0 ? buffers : Buffers{}, x, delta, rows, sink);
+    if (!stage.learns()) continue;
+    stage.kind == StageKind::dense ? dense_gradients(crew, r, i == 0 ? buffers : Buffers{}, sink)
+                                   : other_gradients(crew, r, sink);
   }
 }
 
@@ -137,8 +241,11 @@ void apply_slope(Activation activation, const Matrix& y, const Matrix& gradient,
 }
 
 double forward_cycles(const Stage& stage) {
-  const double depth = stage.kind == StageKind::dense ? double(stage.inputs) : 0;
-  return double(stage.outputs) * (depth / 2 + 8) / kLanes + 4;
+  const double vectors = double(stage.outputs) / kLanes, rows = double(stage.positions);
+  if (stage.kind == StageKind::dense)
+    return vectors * (double(stage.inputs) / rows / 2 + 8) + 4 * rows;
+  if (stage.kind == StageKind::embedding) return vectors * 4 + 6 * double(stage.inputs);
+  return vectors * (stage.kind == StageKind::curve ? 24 : 8) + 4 * rows;
 }
 
 Index widest(const Plan& plan) {

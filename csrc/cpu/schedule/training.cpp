@@ -1,6 +1,7 @@
 // An epoch. Nothing is allocated inside a step.
 #include "cpu/schedule/entries.h"
 #include "cpu/schedule/pass.h"
+#include "cpu/schedule/survey.h"
 #include "cpu/schedule/working_set.h"
 #include "cpu/thread_trial.h"
 
@@ -13,7 +14,7 @@ class PartialGradients {
   PartialGradients(Arena& arena, const Stages& head, Index pieces)
       : head_(head), count_(head.plan.parameter_count), first_(count_) {
     for (int i = head.last - 1; i >= head.first; --i) {
-      if (head.plan.stages[i].kernel != kAbsent) first_ = head.plan.stages[i].kernel;
+      if (head.plan.stages[i].learns()) first_ = head.plan.stages[i].kernel;
     }
     for (int p = first_; p < count_; ++p) spacing_ += rows(p) * round_up(cols(p), kLanes);
     spacing_ = round_up(spacing_, 2 * kLineLength) + kThreadGap;
@@ -33,27 +34,20 @@ class PartialGradients {
     return {block.starts_piece ? Finish::activate : Finish::add, matrices_ + block.piece * count_};
   }
 
-  void apply(Team& team, Index pieces, const Sink& update) const {
+  void apply(Team& team, Index pieces, const Sink& sink) const {
     if (first_ == count_) return;
     team.each(team.size, [&](Index part) {
       for (int p = first_; p < count_; ++p) {
         const Span span(rows(p), part, team.size);
-        finish_sum(update.epilogue(head_.weights, p), matrices_[p], spacing_, pieces, span.first,
+        finish_sum(sink.epilogue(head_.weights, p), matrices_[p], spacing_, pieces, span.first,
                    span.count, cols(p));
       }
     });
   }
 
  private:
-  // The shape as it is stored.
-  Index rows(int p) const {
-    const Tensor& parameter = head_.plan.parameters[p];
-    return head_.weights[p].is_transposed() ? parameter.cols : parameter.rows;
-  }
-  Index cols(int p) const {
-    const Tensor& parameter = head_.plan.parameters[p];
-    return head_.weights[p].is_transposed() ? parameter.rows : parameter.cols;
-  }
+  Index rows(int p) const { return head_.weights[p].frozen ? 0 : head_.weights[p].stored_rows(); }
+  Index cols(int p) const { return head_.weights[p].stored_cols(); }
 
   const Stages& head_;
   const int count_;
@@ -62,30 +56,60 @@ class PartialGradients {
   Matrix* matrices_;
 };
 
+// Hands a block's row numbers and outputs to the caller's own loss.
+void hand_over(const OwnLoss& arrays, const Block& block, const Matrix& outputs) {
+  const Index start = block.buffers.origin.row, count = block.numbers.count;
+  __builtin_memcpy(static_cast<Index*>(arrays.rows.data) + start, block.numbers.rows,
+                   count * sizeof(Index));
+  copy(view(arrays.predictions).from(start), outputs, count, arrays.predictions.cols);
+}
+
 }  // namespace
 
 Outcome entries::train(const Context& context, const Plan& plan, const Examples& examples,
                        const Objective& objective, const Training& training) {
   Arena arena;
   const Index batch = training.batch_size, steps = ceil_div(examples.count, batch);
-  const Layout layout = layout_training(plan, examples, training);
+  const Layout layout = layout_training(plan, examples, objective, training);
   const WorkingSet working_set(arena, plan, &training, layout, steps);
   const Pass pass(arena, plan, working_set.weights(), examples, layout, true);
-  const bool fused = layout.is_one_block();
+  const Survey survey(arena, plan, working_set.weights(), layout);
+  const bool fused = layout.is_one_block(), has_own_loss = objective.loss == Loss::own;
   const PartialGradients partials(arena, pass.head, fused ? 0 : layout.pieces);
+  Scores& extra = *arena.take<Scores>(1) = {};  // what no block knows
+
+  const auto call_own_loss = [&](Team& team, Index rows) {
+    const double loss = context.own_loss(context.caller, rows);
+    if (!__builtin_isfinite(loss)) return team.stop(Status::diverged);
+    extra.loss += loss * double(rows);
+    const Stage& last = plan.stages[plan.stage_count - 1];
+    const OwnLoss& arrays = training.own_loss;
+    if (pass.last_delta())
+      apply_slope(last.activation, view(arrays.predictions), view(arrays.gradient),
+                  pass.last_delta(), rows, last.outputs);
+  };
 
   const auto take_step = [&](const Crew& crew, Index step) {
+    Team& team = crew.team;
     const Index first = step * batch, rows = least(batch, examples.count - first);
     const auto coefficients = math::coefficients<Real>(training.optimizer, step);
     const Sink update{Finish::update, nullptr, training.optimizer.rule, &coefficients};
-    const Index pieces = pass.forward(crew, first, rows, [&](const Block& block) {
-      if (!pass.score_block(block, objective, rows)) return crew.team.stop(Status::diverged);
-      pass.head.backward(block.crew, block.buffers, block.numbers.count,
-                         fused ? update : partials.sink(block));
-    });
-    if (!fused) partials.apply(crew.team, pieces, update);
-    pass.backward_body(crew, rows, update);
-    crew.team.rows_done = first + rows;
+    const Sink sink = layout.stores_gradients ? Sink{Finish::activate} : update;
+    survey.count_penalties(team, coefficients.penalty * double(rows));
+    const Index pieces =
+        pass.forward(crew, first, rows, plan.noise + step, [&](const Block& block) {
+          if (!pass.score_block(block, objective, rows)) return team.stop(Status::diverged);
+          if (has_own_loss)
+            hand_over(training.own_loss, block, block.buffers.values[plan.stage_count]);
+          pass.head.backward(block.crew, block.buffers, block.numbers.count,
+                             fused ? sink : partials.sink(block));
+        });
+    if (has_own_loss) team.on_caller([&] { call_own_loss(team, rows); });
+    if (!fused) partials.apply(team, pieces, sink);
+    pass.backward_body(crew, rows, sink);
+    if (layout.stores_gradients)
+      survey.clip_and_update(team, training.clip_norm, update, rows, extra.gradient_norm);
+    team.rows_done = first + rows;
   };
 
   Status status = Status::ok;
@@ -104,7 +128,11 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
       if (end == steps) working_set.store(crew);
     });
   }
-  return pass.outcome(status);
+  Scores scores = pass.scores();
+  scores += extra;
+  scores.loss += survey.penalty_total();
+  return {status == Status::ok && !__builtin_isfinite(scores.loss) ? Status::diverged : status,
+          scores};
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

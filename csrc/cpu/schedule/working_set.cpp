@@ -1,6 +1,6 @@
 #include "cpu/schedule/working_set.h"
 
-#include "cpu/kernels/rows.h"
+#include "cpu/kernels/entrywise.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
@@ -10,23 +10,37 @@ constexpr Index kUsesWorthCopying = 4;
 
 enum class Order { rows, strips, transposed, transposed_strips };
 
-Weights make_weights(Arena& arena, const Tensor& shape, Order order, int slots) {
-  Matrix value{nullptr, padded_stride(shape.cols), 1, 0, true};
-  Index size = shape.rows * value.row;
+// Gives `weights` new memory in that order, for its value and `extras` more such arrays. Returns
+// the size of one.
+Index rearrange(Arena& arena, Weights& weights, Order order, int extras) {
+  const Index rows = weights.rows, cols = weights.cols;
+  Matrix& value = weights.value = {nullptr, padded_stride(cols), 1, 0, true};
+  Index size = rows * value.row;
   if (order == Order::transposed) {
-    value = {nullptr, 1, padded_stride(shape.rows), 0, true};
-    size = shape.cols * value.col;
+    value = {nullptr, 1, padded_stride(rows), 0, true};
+    size = cols * value.col;
   } else if (order == Order::transposed_strips) {
-    value = {nullptr, 1, kStrip, (shape.cols - 1) * kStrip, true};
-    size = shape.cols * round_up(shape.rows, kStrip);
-  } else if (order == Order::strips && shape.cols > kStrip) {
-    value = {nullptr, kStrip, 1, (shape.rows - 1) * kStrip, true};
-    size = shape.rows * round_up(shape.cols, kStrip);
+    value = {nullptr, 1, kStrip, (cols - 1) * kStrip, true};
+    size = cols * round_up(rows, kStrip);
+  } else if (order == Order::strips && cols > kStrip) {
+    value = {nullptr, kStrip, 1, (rows - 1) * kStrip, true};
+    size = rows * round_up(cols, kStrip);
   }
-  value.data = arena.take<Real>((1 + slots) * size);
-  Weights weights{value, {}};
-  for (int s = 0; s < slots; ++s) weights.slots[s] = value.data + (1 + s) * size;
-  return weights;
+  value.data = arena.take<Real>((1 + extras) * size);
+  return size;
+}
+
+Order kernel_order(const Plan& plan, int i, const Layout& layout, bool training) {
+  const Stage& stage = plan.stages[i];
+  if (stage.kind != StageKind::dense) return Order::rows;
+  const Tensor& kernel = plan.parameters[stage.kernel];
+  // A gradient's norm is summed in the order of its rows, which must be the same in a short call.
+  const bool narrow = is_narrow(kernel.cols, kernel.rows) && !(i == 0 && layout.uses_entries) &&
+                      !layout.stores_gradients;
+  // The team cuts a body's gradient by strips. A head's is summed, which needs plain rows.
+  if (training && i < layout.body)
+    return narrow && i < layout.sliced ? Order::transposed_strips : Order::strips;
+  return narrow ? Order::transposed : training ? Order::rows : Order::strips;
 }
 
 }  // namespace
@@ -37,36 +51,37 @@ WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training* training,
       training_(training),
       slots_(training ? slot_count(training->optimizer.rule) : 0),
       weights_(view_weights(arena, plan)),
-      is_copy_(uses >= kUsesWorthCopying) {
-  const auto prepare = [&](int p, Order order) {
-    if (p == kAbsent) return;
-    for (int s = 0; s < slots_; ++s) weights_[p].slots[s] = view(training->slots[s][p]).data;
-    if (is_copy_) weights_[p] = make_weights(arena, plan.parameters[p], order, slots_);
+      has_copies_(uses >= kUsesWorthCopying) {
+  const auto prepare = [&](int p, Order order, bool is_copy) {
+    Weights& w = weights_[p];
+    const int slots = w.frozen ? 0 : slots_;
+    const Index size = is_copy ? rearrange(arena, w, order, slots) : w.rows * w.cols;
+    for (int s = 0; s < slots; ++s) {
+      w.slots[s] = is_copy ? w.value.data + (1 + s) * size : view(training->slots[s][p]).data;
+    }
+    if (layout.stores_gradients && !w.frozen) w.gradient = arena.take<Real>(size);
   };
   for (int i = 0; i < plan.stage_count; ++i) {
     const Stage& stage = plan.stages[i];
-    const bool narrow = is_narrow(stage.outputs, stage.inputs) && !(i == 0 && layout.uses_entries);
-    // The team cuts a body's gradient by strips. A head's is summed, which needs plain rows.
-    Order order = narrow ? Order::transposed : training ? Order::rows : Order::strips;
-    if (training && i < layout.body)
-      order = narrow && layout.slices ? Order::transposed_strips : Order::strips;
-    prepare(stage.kernel, order);
-    prepare(stage.bias, Order::rows);
+    const bool is_copy = has_copies_ && stage.kind != StageKind::embedding;
+    if (stage.kernel != kAbsent)
+      prepare(stage.kernel, kernel_order(plan, i, layout, training), is_copy);
+    if (stage.bias != kAbsent) prepare(stage.bias, Order::rows, is_copy);
   }
 }
 
 void WorkingSet::load(const Crew& crew) const {
-  if (is_copy_) transfer(crew, false);
+  if (has_copies_) transfer(crew, false);
 }
 
 void WorkingSet::store(const Crew& crew) const {
-  if (is_copy_) transfer(crew, true);
+  if (has_copies_) transfer(crew, true);
   const Index parts = crew.team.size;
   crew.team.each(parts, [&](Index part) {
     for (int p = 0; p < plan_.parameter_count; ++p) {
       const Tensor& parameter = plan_.parameters[p];
       const Span span(parameter.rows * parameter.cols, part, parts, kStrip);
-      if (!all_finite(view(parameter).data + span.first, span.count)) {
+      if (!weights_[p].frozen && !all_finite(view(parameter).data + span.first, span.count)) {
         crew.team.stop(Status::diverged);
       }
     }
@@ -84,11 +99,11 @@ void WorkingSet::transfer(const Crew& crew, bool to_caller) const {
         const Matrix theirs = view(tensor).from(0, cols.first), ours = own.from(0, cols.first);
         copy(to_caller ? theirs : ours, to_caller ? ours : theirs, tensor.rows, cols.count);
       };
-      if (cols.count == 0) continue;
-      move(plan_.parameters[p], weights_[p].value.data);
-      for (int s = 0; s < slots_; ++s) {
-        move(training_->slots[s][p], weights_[p].slots[s]);
-      }
+      const Weights& w = weights_[p];
+      if (cols.count == 0 || w.value.data == plan_.parameters[p].data || (w.frozen && to_caller))
+        continue;
+      move(plan_.parameters[p], w.value.data);
+      for (int s = 0; s < slots_ && !w.frozen; ++s) move(training_->slots[s][p], w.slots[s]);
     }
   });
 }

@@ -2,7 +2,7 @@
 //
 // A long call works on copies in the layout that the kernels like: a wide kernel in contiguous
 // strips, a narrow one transposed, all rows aligned and padded. A short call works on the
-// caller's arrays. The results are the same.
+// caller's arrays, as does every embedding. The results are the same.
 #pragma once
 
 #include "cpu/schedule/layout.h"
@@ -30,7 +30,7 @@ class WorkingSet {
   const Training* const training_;
   const int slots_;
   Weights* const weights_;
-  const bool is_copy_;
+  const bool has_copies_;
 };
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

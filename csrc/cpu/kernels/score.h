@@ -1,0 +1,21 @@
+// The loss, its gradient and the metrics for a block of outputs.
+#pragma once
+
+#include "cpu/kernels/matrix.h"
+#include "plan/plan.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+// One label for each row, or else a row of values.
+struct Targets {
+  const Index* labels;
+  Matrix values;
+  const Real* weights;  // optional; one for each row
+};
+
+// `gradient` is optional, may be `x`, and receives the gradient of the summed loss times `scale`.
+// `scratch` holds line_scratch(cols) numbers.
+Scores score(const Objective& objective, const Matrix& x, const Targets& targets,
+             const Matrix& gradient, double scale, Index rows, Index cols, Real* scratch);
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

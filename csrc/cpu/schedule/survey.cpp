@@ -1,0 +1,158 @@
+#include "cpu/schedule/survey.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+namespace {
+
+constexpr Index kPatchRows = 64;
+
+Index patch_cols(const Weights& w) {
+  return w.stored_rows() == 1 && !w.value.jump ? kPatchRows * kStrip : kStrip;
+}
+
+double sum_in_order(const double* terms, Index count) {
+  double total = 0;
+  for (Index i = 0; i < count; ++i) total += terms[i];
+  return total;
+}
+
+}  // namespace
+
+struct Survey::Patch {
+  const Weights& weights;
+  int parameter;
+  Index number, i, j, rows, cols;
+
+  // Calls `body(offset, lanes, column)` for each vector, where the offset is from a matrix's start.
+  template <class Body>
+  FASTNN_INLINE void each(const Body& body) const {
+    const Matrix value = weights.stored(weights.value.data);
+    for (Index r = 0, at = value.at(i, j) - value.data; r < rows; ++r, at += value.row) {
+      for (Index c = 0; c < cols; c += kStrip) {
+        unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA {
+          const Index first = c + v * kLanes;
+          if (first + kLanes <= cols) {
+            body(at + first, Whole{}, v);
+          } else if (first < cols) {
+            body(at + first, Part{int(cols - first)}, v);
+          }
+        });
+      }
+    }
+  }
+
+  template <class Term>
+  FASTNN_INLINE double sum(const Term& term) const {
+    Vec sums[kTileVectors], total = 0;
+    for (Vec& sum : sums) sum = 0;
+    each([&](Index at, auto lanes, auto v) FASTNN_LAMBDA { sums[v] = sums[v] + term(at, lanes); });
+    for (const Vec& sum : sums) total = total + sum;
+    return sum_lanes(total).v[0];
+  }
+};
+
+Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Layout& layout)
+    : weights_(weights),
+      count_(plan.parameter_count),
+      first_by_columns_(count_),
+      end_by_columns_(0) {
+  for (int i = layout.sliced; i < layout.body; ++i) {
+    const int kernel = plan.stages[i].kernel;
+    if (kernel == kAbsent) continue;
+    first_by_columns_ = int(least(first_by_columns_, kernel));
+    end_by_columns_ = kernel + 1;
+  }
+  for (int p = 0; p < count_; ++p) {
+    const Weights& w = weights[p];
+    has_penalties_ |= bool(w.penalty);
+    patches_ += ceil_div(w.stored_rows(), kPatchRows) * ceil_div(w.stored_cols(), patch_cols(w));
+  }
+  if (!has_penalties_ && !layout.stores_gradients) patches_ = 0;
+  penalties_ = arena.take<double>(2 * patches_);
+  squares_ = penalties_ + patches_;
+  for (Index n = 0; n < 2 * patches_; ++n) penalties_[n] = 0;
+}
+
+template <class Work>
+void Survey::each_patch(const Team& team, Index part, const Work& work) const {
+  Index first = 0;
+  for (int p = 0; p < count_; ++p) {
+    const Weights& w = weights_[p];
+    const Index rows = w.stored_rows(), cols = w.stored_cols(), width = patch_cols(w);
+    const Index down = ceil_div(rows, kPatchRows), across = ceil_div(cols, width);
+    const bool by_columns = first_by_columns_ <= p && p < end_by_columns_;
+    const Span span(down * across, part, team.size);
+    for (Index n = span.first; n < span.first + span.count; ++n) {
+      const Index i = (by_columns ? n % down : n / across) * kPatchRows;
+      const Index j = (by_columns ? n / down : n % across) * width;
+      work(Patch{w, p, first + n, i, j, least(kPatchRows, rows - i), least(width, cols - j)});
+    }
+    first += down * across;
+  }
+}
+
+void Survey::count_penalties(Team& team, double factor) const {
+  if (!has_penalties_) return;
+  team.each(team.size, [&](Index part) {
+    each_patch(team, part, [&](const Patch& patch) {
+      const Penalty penalty = patch.weights.penalty;
+      const Real* const w = patch.weights.value.data;
+      const auto magnitude = [&](Index at, auto lanes)
+                                 FASTNN_LAMBDA { return math::magnitude(lanes.load(w + at)); };
+      const auto square = [&](Index at, auto lanes)
+                              FASTNN_LAMBDA { return lanes.load(w + at) * lanes.load(w + at); };
+      if (!penalty) return;
+      penalties_[patch.number] +=
+          factor * math::penalty_value(penalty, penalty.l1 ? patch.sum(magnitude) : 0,
+                                       penalty.l2 ? patch.sum(square) : 0);
+    });
+  });
+}
+
+double Survey::penalty_total() const { return sum_in_order(penalties_, patches_); }
+
+void Survey::add_penalty_gradients(Team& team) const {
+  if (!has_penalties_) return;
+  team.each(team.size, [&](Index part) {
+    each_patch(team, part, [&](const Patch& patch) {
+      const Weights w = patch.weights;
+      if (w.frozen || !w.penalty) return;
+      const math::Adjustment<Real> adjust(w.penalty, 1, 1);
+      patch.each([&](Index at, auto lanes, auto) FASTNN_LAMBDA {
+        lanes.store(w.gradient + at,
+                    adjust(lanes.load(w.gradient + at), lanes.load(w.value.data + at)));
+      });
+    });
+  });
+}
+
+void Survey::clip_and_update(Team& team, double limit, const Sink& update, Index rows,
+                             double& norms) const {
+  team.each(team.size, [&](Index part) {
+    each_patch(team, part, [&](const Patch& patch) {
+      const Weights w = patch.weights;
+      if (w.frozen) return;
+      const math::Adjustment<Real> adjust(w.penalty, update.coefficients->penalty, 1);
+      const bool is_penalised = !adjust.changes_nothing();
+      squares_[patch.number] = patch.sum([&](Index at, auto lanes) FASTNN_LAMBDA {
+        Vec gradient = lanes.load(w.gradient + at);
+        if (is_penalised) gradient = adjust(gradient, lanes.load(w.value.data + at));
+        return gradient * gradient;
+      });
+    });
+  });
+  team.each(team.size, [&](Index part) {
+    const double norm = math::sqrt(sum_in_order(squares_, patches_));
+    if (!__builtin_isfinite(norm)) return team.stop(Status::diverged);
+    if (part == 0) norms += double(rows) * norm;
+    Sink scaled = update;
+    scaled.scale = math::clipping_scale(norm, limit);
+    each_patch(team, part, [&](const Patch& patch) {
+      if (patch.weights.frozen) return;
+      const Matrix gradient = patch.weights.stored(patch.weights.gradient);
+      finish(scaled.epilogue(weights_, patch.parameter), patch.i, patch.j,
+             gradient.at(patch.i, patch.j), gradient.row, patch.rows, patch.cols);
+    });
+  });
+}
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

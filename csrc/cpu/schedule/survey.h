@@ -1,0 +1,42 @@
+// Work on all parameters at once: their penalties, and updates from stored gradients.
+//
+// Parameters are cut into patches by shape alone, and each patch has its own sum. A thread visits
+// the patches that its products keep in its cache.
+#pragma once
+
+#include "cpu/schedule/crew.h"
+#include "cpu/schedule/layout.h"
+#include "cpu/schedule/weights.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+class Survey {
+ public:
+  Survey(Arena& arena, const Plan& plan, const Weights* weights, const Layout& layout);
+
+  // Adds `factor` times the penalties of the present weights to penalty_total().
+  void count_penalties(Team& team, double factor) const;
+  double penalty_total() const;
+
+  // Adds the penalties' gradients to the stored ones.
+  void add_penalty_gradients(Team& team) const;
+
+  // Scales the stored gradients to a norm within `limit`, passes them to `update`, and adds `rows`
+  // times their first norm to `norms`. Stops the team if that is not finite.
+  void clip_and_update(Team& team, double limit, const Sink& update, Index rows,
+                       double& norms) const;
+
+ private:
+  struct Patch;
+  template <class Work>
+  void each_patch(const Team& team, Index part, const Work& work) const;
+
+  const Weights* const weights_;
+  const int count_;
+  int first_by_columns_, end_by_columns_;  // the parameters that products cut by columns
+  bool has_penalties_ = false;
+  Index patches_ = 0;
+  double *penalties_, *squares_;
+};
+
+}  // namespace fastnn::cpu::FASTNN_BUILD

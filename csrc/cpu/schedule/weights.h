@@ -1,0 +1,48 @@
+// Parameters as the kernels see them, and what becomes of their gradients.
+#pragma once
+
+#include "cpu/arena.h"
+#include "cpu/kernels/epilogue.h"
+#include "plan/plan.h"
+
+namespace fastnn::cpu::FASTNN_BUILD {
+
+// `value` may be stored transposed, or in strips. An embedding's kernel counts as one long row.
+struct Weights {
+  Matrix value;
+  Index rows, cols;
+  Penalty penalty;
+  bool frozen;
+  Real *slots[kMaxSlots], *gradient;  // optional, and laid out like `value`
+
+  FASTNN_INLINE bool is_transposed() const { return value.col != 1; }
+
+  // The way round that it is stored, so that its rows have stride 1.
+  FASTNN_INLINE Matrix stored(Real* data) const {
+    Matrix matrix = is_transposed() ? value.transposed() : value;
+    matrix.data = data;
+    return matrix;
+  }
+  FASTNN_INLINE Index stored_rows() const { return is_transposed() ? cols : rows; }
+  FASTNN_INLINE Index stored_cols() const { return is_transposed() ? rows : cols; }
+
+  // `count` rows from `first`.
+  Weights part(Index first, Index count) const;
+};
+
+// The plan's parameters, where they are.
+Weights* view_weights(Arena& arena, const Plan& plan);
+
+// Where gradients go: into the optimizer, or stored in or added to matrices.
+struct Sink {
+  Finish kind;
+  const Matrix* gradients;  // the way round that the weights are stored; null for Weights::gradient
+  Rule rule;
+  const math::Coefficients<Real>* coefficients;
+  double scale = 1;  // of the gradient that the optimizer takes
+
+  // The epilogue for one parameter's gradient, the way round that it is stored.
+  Epilogue epilogue(const Weights* weights, int parameter) const;
+};
+
+}  // namespace fastnn::cpu::FASTNN_BUILD
