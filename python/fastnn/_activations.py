@@ -6,10 +6,15 @@ from fastnn import _cpu
 
 NAMES = (*_cpu.activations, "softmax")
 
+UNFUSED = frozenset(["softmax", *filter(_cpu.is_curve, _cpu.activations)])
+"""Those that a matrix product cannot apply as it goes."""
+
 
 def activation_name(activation: str | None) -> str:
     if activation is None:
         return "linear"
+    if activation == "swish":
+        return "silu"
     if activation not in NAMES:
         raise ValueError(f"unknown activation {activation!r}; choose from {', '.join(NAMES)}")
     return activation

@@ -39,8 +39,12 @@ _BY_NAME: dict[str, Initializer] = {
     "glorot_normal": lambda rng, n, m: _truncated_normal(rng, (n, m), 2 / (n + m)),
     "he_uniform": lambda rng, n, m: _uniform(rng, (n, m), 2 / n),
     "he_normal": lambda rng, n, m: _truncated_normal(rng, (n, m), 2 / n),
+    "uniform": lambda rng, n, m: rng.uniform(-0.05, 0.05, (n, m)),
+    "normal": lambda rng, n, m: rng.normal(0, 0.05, (n, m)),
+    "ones": lambda rng, n, m: np.ones((n, m)),
     "zeros": lambda rng, n, m: np.zeros((n, m)),
 }
+_BY_NAME |= {f"random_{name}": _BY_NAME[name] for name in ("uniform", "normal")}
 
 
 def get(name: str) -> Initializer:

@@ -62,6 +62,11 @@ relu, relu_backward = _define("relu", "`max(x, 0)`. Its slope at 0 is 0.")
 sigmoid, sigmoid_backward = _define("sigmoid", "`1 / (1 + exp(-x))`.")
 tanh, tanh_backward = _define("tanh", "The hyperbolic tangent of `x`.")
 step, step_backward = _define("step", "1 where `x >= 0`, else 0. Its slope is 0.")
+leaky_relu, leaky_relu_backward = _define("leaky_relu", "`x` where `x > 0`, else `0.2 * x`.")
+gelu, gelu_backward = _define("gelu", "`x * (1 + erf(x / sqrt(2))) / 2`.")
+silu, silu_backward = _define("silu", "`x * sigmoid(x)`, which is also called swish.")
+swish, swish_backward = silu, silu_backward
+exponential, exponential_backward = _define("exponential", "`exp(x)`.")
 softmax, softmax_backward = _define("softmax", "`exp(x) / sum(exp(x))` over the last axis.")
 
 

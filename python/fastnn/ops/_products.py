@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fastnn import _cpu
-from fastnn._activations import activation_name
+from fastnn._activations import UNFUSED, activation_name
 from fastnn._arrays import clean, native_precision
 from fastnn._device import Array
 from fastnn.ops._elementwise import activate, bias_add_backward, require_bias
@@ -35,7 +35,7 @@ def _rows(array: Array) -> Array:
 def _multiply(
     a: Array, b: Array, bias: Array | None, name: str, precision: str | None, out: Array | None
 ) -> Array:
-    is_plain = out is None and precision is None and name != "softmax"
+    is_plain = out is None and precision is None and name not in UNFUSED
     if is_plain and (product := _cpu.try_dense(a, b, bias, name)) is not None:
         return product
     return _multiply_any(a, b, bias, name, precision, out)
@@ -56,7 +56,7 @@ def _multiply_any(
             if bias.shape != b.shape[-1:]:
                 bias = device.xp.broadcast_to(bias, b.shape[-1:])
             bias = clean(bias, dtype)
-        fused = "linear" if name == "softmax" else name
+        fused = "linear" if name in UNFUSED else name
 
         def kernel(result: Array) -> None:
             if b.ndim == 2:
@@ -75,6 +75,8 @@ def _multiply_any(
                     )
             if name == "softmax":
                 device.native.softmax(device.place(), result, None, result)
+            elif name in UNFUSED:
+                device.native.activate(device.place(), name, result, None, result)
 
         return produce(device, shape, dtype, out, (a, b, bias), kernel)
 
@@ -134,7 +136,10 @@ def dense(
     out: Array | None = None,
     precision: str | None = None,
 ) -> Array:
-    """`activation(x @ w + bias)` in one pass, for `x` of shape (..., in) and `w` (in, out)."""
+    """`activation(x @ w + bias)`, for `x` of shape (..., in) and `w` (in, out).
+
+    It is one pass over the result, and one more for softmax, gelu or silu.
+    """
     return _multiply(x, w, bias, activation_name(activation), precision, out)
 
 

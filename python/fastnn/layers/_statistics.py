@@ -1,0 +1,85 @@
+"""Statistics of data of any size and kind, gathered a block at a time in float64."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastnn._arrays import FLOAT64, numeric
+from fastnn._device import Array, device_of, to_host
+from fastnn._sparse import SparseRows, is_sparse
+
+_BLOCK_ELEMENTS = 1 << 17
+
+
+def blocks(data: Any) -> Iterator[Array]:
+    """The rows of an array, or of each batch of an iterable, as small float64 NumPy arrays.
+
+    A batch that is a tuple, such as `(x, y)`, stands for its first entry.
+    """
+    if not _holds_batches(data):
+        yield from _cut(data)
+        return
+    for batch in data:
+        yield from _cut(batch[0] if isinstance(batch, tuple) else batch)
+
+
+def _holds_batches(data: Any) -> bool:
+    if isinstance(data, (list, tuple)):  # of batches, or else of rows
+        first = data[0] if data else None
+        if isinstance(first, tuple) and first:
+            return getattr(first[0], "ndim", 0) > 0
+        return getattr(first, "ndim", 0) > 1
+    is_array = is_sparse(data) or hasattr(data, "__array__") or hasattr(data, "__dlpack__")
+    return not is_array and isinstance(data, Iterable) and not isinstance(data, (str, dict))
+
+
+def _cut(batch: Any) -> Iterator[Array]:
+    if isinstance(batch, dict):
+        raise TypeError("adapt needs arrays, not a dict: stack its columns into one array")
+    home = device_of(batch)
+    rows = SparseRows(batch, FLOAT64) if is_sparse(batch) else numeric(home, batch, "data")
+    shape = rows.shape[1:] or (1,)
+    if not rows.shape or 0 in shape:
+        raise ValueError(f"adapt needs batches of rows, but got an array of shape {rows.shape}")
+    step = max(1, _BLOCK_ELEMENTS // math.prod(shape))
+    for first in range(0, len(rows), step):
+        with home:
+            block = to_host(rows[first : first + step])
+        yield block.astype(FLOAT64, copy=False).reshape(-1, *shape)
+
+
+class Statistics:
+    """Running statistics over the `axes` of the blocks that it is given."""
+
+    def __init__(self, axes: tuple[int, ...]):
+        self._axes = axes
+        self._count = 0
+        self._mean: Array = 0.0
+        self._squares: Array = 0.0
+        self._minimum: Array = math.inf
+        self._maximum: Array = -math.inf
+
+    def add(self, block: Array) -> None:
+        """Merges by the rule of Chan, Golub and LeVeque, which a large mean does not upset."""
+        mean = block.mean(self._axes, keepdims=True)
+        squares = np.square(block - mean).sum(self._axes)
+        count, gap = block.size // mean.size, mean.squeeze(self._axes) - self._mean
+        share = count / (self._count + count)
+        self._squares = self._squares + squares + gap * (self._count * share) * gap
+        self._mean = self._mean + gap * share
+        self._count += count
+        self._minimum = np.minimum(self._minimum, block.min(self._axes))
+        self._maximum = np.maximum(self._maximum, block.max(self._axes))
+
+    def results(self) -> dict[str, Array]:
+        varies = self._minimum < self._maximum  # elsewhere, rounding must leave no trace
+        return {
+            "mean": np.where(varies, self._mean, self._minimum),
+            "variance": np.where(varies, self._squares / self._count, 0.0),
+            "minimum": self._minimum,
+            "maximum": self._maximum,
+        }
