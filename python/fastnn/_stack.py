@@ -52,7 +52,7 @@ class Stack(Structure):
 
     @property
     def gradients(self) -> list[Array | None]:
-        """For each of `parameters`, an array that `backward` overwrites, or None if it is frozen."""
+        """For each of `parameters`, an array that `backward` overwrites, or None if frozen."""
         if self._gradients_as_of is not Layer._latest_change or not self._gradients:
             self._gradients_as_of = Layer._latest_change
             parameters = self.parameters

@@ -89,7 +89,7 @@ def mae_backward(predictions: Array, targets: Array, *, out: Array | None = None
 def huber(
     predictions: Array, targets: Array, delta: float = 1.0, *, out: Array | None = None
 ) -> Array:
-    """The mean of `error ** 2 / 2` within `delta`, and `delta * (abs(error) - delta / 2)` beyond."""
+    """The mean of `error ** 2 / 2` up to `delta`, then `delta * (abs(error) - delta / 2)`."""
     return _loss("huber", predictions, targets, out, slope=False, delta=_checked(delta))
 
 
