@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastnn import _cpu, ops
+from fastnn import _cpu
 from fastnn._arrays import DType, clean, feature_dtype, first_where, numeric, require_device
 from fastnn._device import CPU, Array, Device, device_of
 from fastnn._sparse import SparseRows, is_sparse
-from fastnn._targets import match_targets
+from fastnn._targets import BINARY_LOSSES, classes_of
 
 _SCAN_ELEMENTS = 1 << 22
 _MOST_EXPANDED_BYTES = 1 << 28
+_MOST_STRATIFIED = 64  # labels of a row
 
 
 @dataclass(slots=True)
@@ -30,6 +31,8 @@ class Examples:
     subset: Array | None = None
     """The row numbers to use, where that is not all rows."""
     name: str = "x"
+    weights: Array | None = None
+    """A factor on the loss of each row of `features`."""
 
     def __len__(self) -> int:
         return len(self.features if self.subset is None else self.subset)
@@ -38,31 +41,11 @@ class Examples:
         features = self.features
         return features.parts if isinstance(features, SparseRows) else features
 
-    def add_targets(self, y: object, shape: tuple[int, ...], dtype: DType, loss: str) -> None:
-        """Checks `y` against outputs of `shape`, and keeps it."""
-        rows = len(self.features)
-        if rows == 0:
-            raise ValueError("x has no rows")
-        if y is None:
-            raise TypeError("y is needed: the labels or targets for the rows of x")
-        device = device_of(y)
-        if device is not CPU and self.home is not CPU:
-            require_device(self.home, y, "y")
-        with device:
-            targets = numeric(device, y, "y")
-            if targets.shape[:1] not in ((), (rows,)):
-                raise ValueError(
-                    f"x has {rows} rows, but y has {len(targets)}: targets of shape "
-                    f"{targets.shape} do not match predictions of shape {(rows, *shape)}"
-                )
-            targets = match_targets(device, targets, (rows, *shape), dtype, loss)
-            if targets.dtype.kind == "f":
-                targets = targets.reshape(rows, -1)
-                _check_targets(device, targets, loss)
-        self.targets = self.home.take(targets)
+    def split(self, fraction: float, seed: Sequence[int] | None, loss: str) -> list[Examples]:
+        """The training and the validation rows: a seeded sample, or without a seed the tail.
 
-    def split(self, fraction: float, seed: Sequence[int] | None, stratify: bool) -> list[Examples]:
-        """The training and the validation rows: a seeded sample, or without a seed the tail."""
+        The sample keeps the shares of the classes that `loss` sees in the targets.
+        """
         rows = len(self)
         held = round(rows * fraction)
         if not 0 < held < rows:
@@ -75,14 +58,21 @@ class Examples:
             chosen[-held:] = True
         else:
             order = np.random.default_rng(seed).permutation(rows)
-            if stratify:
-                targets = CPU.take(self.targets)
-                classes = targets if targets.ndim == 1 else targets.argmax(axis=1)
-                order = order[np.argsort(classes[order], kind="stable")]
+            if (keys := self._strata(loss)) is not None:
+                order = order[np.lexsort(keys[:, order])]
             # Even steps through rows that are grouped by class give each class its share.
             chosen[order[((np.arange(held) + 0.5) * (rows / held)).astype(np.int64)]] = True
         subsets = (np.flatnonzero(mask).astype(np.int64, copy=False) for mask in (~chosen, chosen))
         return [replace(self, subset=self.home.take(subset)) for subset in subsets]
+
+    def _strata(self, loss: str) -> Array | None:
+        """Keys for `np.lexsort` that bring together the rows of a class, or of a set of labels."""
+        targets: Array = self.targets
+        with self.home:
+            if loss in BINARY_LOSSES:
+                return np.packbits(CPU.take(targets[:, :_MOST_STRATIFIED] > 0.5), axis=1).T[::-1]
+            classes = classes_of(targets, loss)
+            return None if classes is None else CPU.take(classes)[None]
 
     def moved_to(self, device: Device, row_bytes: int = 0) -> Examples:
         """These rows on `device`, or where they are if they would crowd it."""
@@ -114,8 +104,9 @@ class Examples:
             )
             if self.subset is not None:
                 rows = self.subset[rows]
-            targets = None if self.targets is None else self.targets[rows]
-            yield Examples(CPU, self.shape, self.features[rows], targets).copy_to(device), None
+            targets, weights = (a if a is None else a[rows] for a in (self.targets, self.weights))
+            piece = Examples(CPU, self.shape, self.features[rows], targets, weights=weights)
+            yield piece.copy_to(device), None
 
     def bad_features(self, dtype: DType) -> ValueError:
         """The error for a native call that met a feature that is not finite."""
@@ -134,7 +125,7 @@ class Examples:
         return ValueError(f"the model's Rescaling makes a feature of {self.name} overflow {dtype}")
 
     def _rows_that_fit(self, device: Device, row_bytes: int) -> float:
-        arrays = [a for a in (self.features, self.targets) if a is not None]
+        arrays = [a for a in (self.features, self.targets, self.weights) if a is not None]
         row_bytes += sum(a.dtype.itemsize * math.prod(a.shape[1:]) for a in arrays)
         room = device.free_bytes() / 2
         if isinstance(self.features, SparseRows):  # another device gets dense rows, a few at a time
@@ -144,9 +135,9 @@ class Examples:
     def copy_to(self, device: Device) -> Examples:
         if device is self.home:
             return self
-        arrays = (self.features[:], self.targets, self.subset)
-        features, targets, subset = (None if a is None else device.take(a) for a in arrays)
-        return Examples(device, self.shape, features, targets, subset, self.name)
+        arrays = (self.features[:], self.targets, self.subset, self.weights)
+        features, targets, subset, weights = (a if a is None else device.take(a) for a in arrays)
+        return Examples(device, self.shape, features, targets, subset, self.name, weights)
 
 
 def read_features(x: object, device: Device, dtype: DType) -> Examples:
@@ -166,31 +157,3 @@ def read_features(x: object, device: Device, dtype: DType) -> Examples:
         if array.ndim != 2:
             array = array.reshape(len(array), math.prod(shape))
     return Examples(home, shape, array)
-
-
-def _check_targets(device: Device, targets: Array, loss: str) -> None:
-    low, high = float(targets.min()), float(targets.max())
-    if not (math.isfinite(low) and math.isfinite(high)):
-        bad, rule = ~device.xp.isfinite(targets), f"finite in {targets.dtype}"
-    elif loss == "cross_entropy" and (low < 0 or high > 1):
-        bad, rule = (targets < 0) | (targets > 1), "a probability, from 0 to 1"
-    else:
-        if loss == "cross_entropy":
-            _check_sums(device, targets)
-        return
-    row, column = first_where(device, bad)
-    raise ValueError(
-        f"y holds {targets[row, column].item()} at row {row}, column {column}, "
-        f"but every target must be {rule}"
-    )
-
-
-def _check_sums(device: Device, targets: Array) -> None:
-    sums = ops.matmul(targets, device.take(np.ones(targets.shape[1], targets.dtype)))
-    bad = abs(sums - 1) > 0.05  # room for probabilities that were rounded to two places
-    if bad.any():
-        (row,) = first_where(device, bad)
-        raise ValueError(
-            f"row {row} of y adds up to {sums[row].item():g}, but cross-entropy needs one class "
-            "for each row, or probabilities that add up to 1"
-        )

@@ -26,7 +26,7 @@ def format_scores(scores: dict[str, float]) -> str:
     )
 
 
-def progress_bar(title: str, rows: int, verbose: int) -> AbstractContextManager[Progress]:
+def progress_bar(title: str, rows: int | None, verbose: int) -> AbstractContextManager[Progress]:
     """Gives a function that takes the number of finished rows, and shows a bar where it can."""
     if verbose != 1 or not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         return _NO_BAR
@@ -34,7 +34,7 @@ def progress_bar(title: str, rows: int, verbose: int) -> AbstractContextManager[
 
 
 @contextmanager
-def _shown_bar(title: str, rows: int) -> Iterator[Progress]:
+def _shown_bar(title: str, rows: int | None) -> Iterator[Progress]:
     from tqdm import tqdm
 
     with tqdm(desc=title, total=rows, unit=" rows", unit_scale=True, leave=False) as bar:

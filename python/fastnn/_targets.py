@@ -1,4 +1,4 @@
-"""Matches a loss's targets to its predictions."""
+"""Matches a loss's targets to its predictions, and tells their classes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import numpy as np
 from fastnn._arrays import DType, clean, first_where
 from fastnn._device import Array, Device
 
+BINARY_LOSSES = ("binary_crossentropy", "perceptron")
 _INT64 = np.dtype(np.int64)
 
 
@@ -40,3 +41,14 @@ def class_labels(device: Device, values: Array, classes: int) -> Array:
             f"labels are whole numbers from 0 to {classes - 1}"
         )
     return labels
+
+
+def classes_of(targets: Array, loss: str) -> Array | None:
+    """Each row's class number, where the checked `targets` give it one."""
+    if targets.dtype.kind == "i":
+        return targets.reshape(-1) if targets.size == len(targets) else None
+    if loss == "cross_entropy":
+        return targets.argmax(axis=1)
+    if loss in BINARY_LOSSES and targets.shape[1] == 1:
+        return (targets[:, 0] > 0.5).astype(_INT64)
+    return None

@@ -2,158 +2,189 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections import namedtuple
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastnn import _cpu
+import numpy as np
+
 from fastnn._arrays import DType
 from fastnn._device import Array, Device
 from fastnn._examples import Examples
-from fastnn.optimizers import Optimizer
-
-
-class History:
-    """What `fit` measured: `history` maps each name, such as "loss", to one float per epoch."""
-
-    def __init__(self) -> None:
-        self.history: dict[str, list[float]] = {}
-        self.epoch: list[int] = []
-
-    def _record(self, scores: dict[str, float]) -> None:
-        self.epoch.append(len(self.epoch))
-        for name, value in scores.items():
-            self.history.setdefault(name, []).append(value)
-
-
-class _LossOnly(float):
-    @property
-    def loss(self) -> float:
-        return float(self)
-
-
-@functools.cache
-def _tuple_type(names: tuple[str, ...]) -> Any:
-    methods = {"__slots__": (), "__reduce__": lambda self: (as_result, (self._asdict(),))}
-    return type("Scores", (namedtuple("Scores", names),), methods)
-
-
-def as_result(scores: dict[str, float]) -> Any:
-    """A named tuple, or as in Keras a float when there is only the loss. Both have `.loss`."""
-    if len(scores) == 1:
-        return _LossOnly(scores["loss"])
-    return _tuple_type(tuple(scores))(*scores.values())
+from fastnn._graph import Graph
+from fastnn._own_loss import OwnLoss
+from fastnn._scores import GRADIENT_NORM, LOSS, Metrics, Scores
+from fastnn.losses import Loss
+from fastnn.optimizers import Optimizer, schedules
 
 
 @dataclass(slots=True)
 class Trainer:
+    """Takes its data as a stream of `Examples`, whose total length it need not know."""
+
     device: Device
-    network: _cpu.Network
+    graph: Graph
     parameters: list[Array]
     dtype: DType
     optimizer: Optimizer
-    loss: str
-    accuracy: str | None
-    """The name under which to report accuracy, if at all."""
+    loss: Loss
+    metrics: Metrics
+    measures_gradient: bool = False
+    """Whether `train` reports "gradient_norm"."""
+    edit_steps: Callable[[Array, int], None] | None = None
+    """Gets a table for the next steps and the number taken so far, and may change the table.
 
-    def evaluate(self, examples: Examples) -> dict[str, float]:
-        loss, correct = 0.0, 0
-        for chunk, _ in examples.chunks(self.device):
-            status, chunk_loss, chunk_correct, *_ = self.network.evaluate(*self._arguments(chunk))
-            if status != "ok":
-                raise self._failure(status, examples)
-            loss, correct = loss + chunk_loss, correct + chunk_correct
-        return self._scores(loss, correct, len(examples))
+    It has a row for each step: the learning rate, epsilon, and a factor on the penalties.
+    """
 
-    def train(
-        self,
-        examples: Examples,
-        batch_size: int,
-        seed: int | None = None,
-        progress: Callable[[int], None] | None = None,
-    ) -> dict[str, float]:
-        """One pass over `examples`, which hold at least `batch_size` rows.
-
-        `progress` hears how many rows are done. Without it, Ctrl-C cannot stop the pass halfway.
-        """
-        optimizer = self.optimizer
-        slots = optimizer._slots_for(self.parameters, self.device)
-        loss, correct, done = 0.0, 0, 0
-        report = progress and (lambda rows: progress(done + rows))
-        for chunk, chunk_seed in examples.chunks(self.device, batch_size, seed):
-            step, rows = optimizer._next_step(), len(chunk)
-            # Counted first, since Ctrl-C can strike just as the steps return.
-            optimizer.iterations += -(-rows // batch_size)
-            try:
-                status, chunk_loss, chunk_correct, *_ = self.network.train(
-                    *self._arguments(chunk),
-                    chunk_seed,
-                    0,
-                    batch_size,
-                    step,
-                    None,
-                    0,
-                    slots,
-                    None,
-                    report,
+    def evaluate(self, stream: Iterable[Examples], batch_size: int = 32) -> Scores:
+        """The means over all rows. Only an own loss gets them in batches."""
+        network, objective = self.graph.network_for(self.loss.name), self._objective()
+        sums, done = None, 0
+        for examples in stream:
+            for chunk, _ in examples.chunks(self.device, batch_size):
+                status, *part = network.evaluate(
+                    self.device.place(), self.parameters, self._rows(chunk), objective
                 )
                 if status != "ok":
                     raise self._failure(status, examples)
-            except Exception:
-                optimizer.iterations = step[-1]
-                raise
-            loss, correct, done = loss + chunk_loss, correct + chunk_correct, done + rows
-        return self._scores(loss, correct, done)
+                if own := self._own_loss(chunk, batch_size):
+                    part[LOSS] += own.total(network, self.parameters)
+                sums, done = _added(sums, part), done + len(chunk)
+        return self.metrics.means(_required(sums), done)
 
-    def _arguments(self, chunk: Examples) -> tuple[Any, Any, Any, Any]:
-        rows = chunk.native_features(), chunk.targets, None, chunk.subset
-        return (
-            self.device.place(),
-            self.parameters,
-            rows,
-            (self.loss, 1, bool(self.accuracy), False),
-        )
+    def validate(self, stream: Iterable[Examples], batch_size: int = 32) -> Scores:
+        scores = self.evaluate(stream, batch_size)
+        if not math.isfinite(scores["loss"]):
+            raise diverged("the validation loss")
+        return scores
+
+    def train(
+        self,
+        stream: Iterable[Examples],
+        batch_size: int,
+        seed: int | None = None,
+        noise: int = 0,
+        progress: Callable[[int], None] | None = None,
+    ) -> Scores:
+        """One pass. No batch spans two `Examples`, so all but the last should hold whole batches.
+
+        Args:
+            seed: Shuffles the rows within each `Examples`.
+            noise: Seeds dropout. Step s of the pass uses `noise + s`.
+            progress: Hears how many rows are done. Without it, Ctrl-C waits for the native call.
+        """
+        optimizer, device = self.optimizer, self.device
+        network = self.graph.network_for(self.loss.name, True)
+        slots, objective = optimizer._slots_for(self.parameters, device), self._objective()
+        clip_norm = optimizer._clip_norm or (math.inf if self.measures_gradient else 0.0)
+        noise -= optimizer.iterations
+        sums, done = None, 0
+        report = progress and (lambda rows: progress(done + rows))
+        for examples in stream:
+            order = seed if seed is None else (seed + (done << 32)) % 2**64
+            for chunk, chunk_seed in examples.chunks(device, batch_size, order):
+                rows, taken = len(chunk), optimizer.iterations
+                steps = -(-rows // batch_size)
+                step, table = self._steps(steps)
+                own = self._own_loss(chunk, batch_size)
+                # Counted first, since Ctrl-C can strike just as the steps return.
+                optimizer.iterations += steps
+                try:
+                    status, *part = network.train(
+                        device.place(),
+                        self.parameters,
+                        self._rows(chunk),
+                        objective,
+                        chunk_seed,
+                        (noise + taken) % 2**64,
+                        batch_size,
+                        step,
+                        table,
+                        clip_norm,
+                        slots,
+                        own and own.native(),
+                        report,
+                    )
+                    if status != "ok":
+                        raise self._failure(status, examples)
+                except BaseException as error:
+                    if isinstance(error, Exception) or (own and own.has_failed):
+                        optimizer.iterations = taken
+                    raise
+                sums, done = _added(sums, part), done + rows
+        sums = _required(sums)
+        scores = self.metrics.means(sums, done)
+        if self.measures_gradient:
+            scores["gradient_norm"] = sums[GRADIENT_NORM] / done
+        return scores
+
+    def _steps(self, count: int) -> tuple[Any, Array | None]:
+        """The `step` and `schedule` arguments for the next `count` steps."""
+        optimizer = self.optimizer
+        rate, taken = optimizer._learning_rate, optimizer.iterations
+        if self.edit_steps is None and (count == 1 or isinstance(rate, float)):
+            return optimizer._next_step(), None
+        step = optimizer._next_step(0.0)
+        table = np.empty((count, 3))
+        table[:, 0], table[:, 1:] = schedules.rates(rate, taken, count), (step[4], 1)
+        if self.edit_steps is not None:
+            self.edit_steps(table, taken)
+        return step, self.device.take(table)
+
+    def _objective(self) -> tuple[str, float, bool, bool]:
+        return self.loss.name, self.loss.delta, self.metrics.accuracy, self.metrics.errors
+
+    def _rows(self, chunk: Examples) -> tuple[Any, Any, Any, Any]:
+        features = chunk.native_features()
+        targets: Array = chunk.targets
+        if self.loss.name != "own":
+            return features, targets, chunk.weights, chunk.subset
+        if not self.metrics.names:
+            return features, None, None, chunk.subset
+        shape = (-1,) if targets.dtype.kind == "i" else (len(targets), -1)
+        return features, targets.reshape(shape), None, chunk.subset
+
+    def _own_loss(self, chunk: Examples, batch_size: int) -> OwnLoss | None:
+        if self.loss.name != "own":
+            return None
+        return OwnLoss(self.loss, chunk, batch_size, self.graph.output_shape, self.dtype)
 
     def _failure(self, status: str, examples: Examples) -> Exception:
         if status == "bad_features":
             return examples.bad_features(self.dtype)
         return diverged("the loss or the weights")
 
-    def _scores(self, loss: float, correct: int, rows: int) -> dict[str, float]:
-        scores = {"loss": loss / rows}
-        if self.accuracy:
-            scores[self.accuracy] = correct / rows
-        return scores
-
-    def validate(self, examples: Examples) -> dict[str, float]:
-        scores = self.evaluate(examples)
-        if not math.isfinite(scores["loss"]):
-            raise diverged("the validation loss")
-        return {f"val_{name}": value for name, value in scores.items()}
-
 
 class EpochGuard:
-    """A reusable context manager that restores the weights and the optimizer on any failure."""
+    """A reusable context manager that restores the weights and the optimizer on any failure.
 
-    def __init__(self, trainer: Trainer):
-        device, parameters = trainer.device, trainer.parameters
-        self._optimizer = trainer.optimizer
-        slots = self._optimizer._slots_for(parameters, device)
+    It also restores the attributes `counters` of `owner`.
+    """
+
+    def __init__(self, trainer: Trainer, owner: object = None, counters: Sequence[str] = ()):
+        device, parameters, optimizer = trainer.device, trainer.parameters, trainer.optimizer
+        slots = optimizer._slots_for(parameters, device)
         live = [*parameters, *(array for slot in slots for array in slot)]
         self._live = [device.copy_window(array) for array in live]
         self._saved = [device.copy_window(device.empty(array.shape, array.dtype)) for array in live]
+        self._attributes = [
+            (optimizer, "iterations"),
+            (optimizer, "_learning_rate"),
+            *((owner, name) for name in counters),
+        ]
 
     def __enter__(self) -> None:
-        self._iterations = self._optimizer.iterations
+        self._values = [getattr(owner, name) for owner, name in self._attributes]
         _copy(self._live, self._saved)
 
     def __exit__(self, failure: object, *details: object) -> None:
         if failure is not None:
             _copy(self._saved, self._live)
-            self._optimizer.iterations = self._iterations
+            for (owner, name), value in zip(self._attributes, self._values, strict=True):
+                setattr(owner, name, value)
 
 
 def diverged(what: str) -> FloatingPointError:
@@ -161,6 +192,16 @@ def diverged(what: str) -> FloatingPointError:
         f"training diverged: {what} stopped being finite. "
         "Lower the learning rate, or scale the features and targets"
     )
+
+
+def _added(sums: list[float] | None, part: list[float]) -> list[float]:
+    return part if sums is None else list(map(operator.add, sums, part))
+
+
+def _required(sums: list[float] | None) -> list[float]:
+    if sums is None:
+        raise ValueError("the data has no rows")
+    return sums
 
 
 def _copy(sources: Sequence[Any], targets: Sequence[Any]) -> None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,15 +13,21 @@ from numpy.typing import DTypeLike
 from fastnn import _report, losses, optimizers
 from fastnn._arrays import real_number, whole_number
 from fastnn._device import Array, Device
+from fastnn._epochs import Epochs, Feed, History
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
+from fastnn._labelling import add_targets, add_weights, weighted_by_class
+from fastnn._scores import Metrics, Scores, as_result
 from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, Stack, builds
-from fastnn._training import EpochGuard, History, Trainer, as_result
+from fastnn._training import Trainer
 from fastnn.layers import Layer
+
+if TYPE_CHECKING:
+    from fastnn.callbacks import Callback
 
 __all__ = ["History", "Sequential"]
 
-_ACCURACY = ("accuracy", "acc", "categorical_accuracy", "sparse_categorical_accuracy")
+_NO_METRICS = Metrics()
 
 
 class Sequential(Stack):
@@ -54,22 +59,25 @@ class Sequential(Stack):
         self.loss: losses.Loss | None = None
         self.history: History | None = None
         """The finished epochs of the latest `fit`, even if it raised."""
-        self._accuracy: str | None = None
+        self.stop_training = False
+        """A callback sets this to end a `fit` after the current epoch."""
+        self._metrics = _NO_METRICS
         self._epochs_trained = 0
 
     def compile(
         self,
-        optimizer: optimizers.Optimizer | str,
-        loss: losses.Loss | str,
+        optimizer: optimizers.Optimizer | str = "rmsprop",
+        loss: losses.Loss | losses.LossFunction | str | None = None,
         metrics: Sequence[str] | None = None,
     ) -> None:
-        """Chooses how to train. `metrics` may hold "accuracy"."""
-        names = [metrics] if isinstance(metrics, str) else list(metrics or ())
-        for metric in names:
-            if metric not in _ACCURACY:
-                raise ValueError(f"unknown metric {metric!r}; choose from accuracy")
-        self.optimizer, self.loss = optimizers.get(optimizer), losses.get(loss)
-        self._accuracy = names[0] if names else None
+        """Chooses how to train. `metrics` may hold "accuracy", "mse" and "mae"."""
+        chosen = optimizers.get(optimizer), losses.get(loss), Metrics(metrics)
+        self.optimizer, self.loss, self._metrics = chosen
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of what `evaluate` returns: "loss", then the metrics."""
+        return ["loss", *self._metrics.names]
 
     @builds
     def fit(
@@ -79,12 +87,18 @@ class Sequential(Stack):
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: int | str = "auto",
+        callbacks: Iterable[Callback] | Callback | None = None,
         *,
         validation_split: float = 0.0,
         validation_data: Sequence[Array] | None = None,
         shuffle: bool = True,
+        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Array | None = None,
+        initial_epoch: int = 0,
+        validation_batch_size: int | None = None,
+        validation_freq: int | Collection[int] = 1,
     ) -> History:
-        """Trains for `epochs` more passes over the rows.
+        """Trains for `epochs - initial_epoch` more passes over the rows.
 
         If an epoch fails or is interrupted, the model is left as it was at that epoch's start.
 
@@ -93,46 +107,45 @@ class Sequential(Stack):
             verbose: 1 shows a progress bar and a line for each epoch, 2 the lines, 0 nothing.
             validation_split: The share of rows to hold out: a seeded sample that keeps the
                 classes' shares, or with `shuffle=False` the last rows.
-            validation_data: `(x, y)` to measure after each epoch.
+            validation_data: `(x, y)` or `(x, y, sample_weight)` to measure after each epoch.
+            class_weight: A factor on the loss of each class's training rows; 1 if not given.
+            sample_weight: A factor on each row's loss.
+            initial_epoch: The number of the first epoch, for callbacks and the history.
+            validation_batch_size: Rows in each validating call of an own loss.
+            validation_freq: Validates every so many epochs, or after the listed ones, from 1.
 
         Raises:
             ValueError: The data does not fit the model, or is not finite.
             FloatingPointError: The loss stopped being finite.
         """
-        batch_size = 32 if batch_size is None else whole_number(batch_size, "batch_size")
-        epochs = whole_number(epochs, "epochs", 0)
-        verbose = _report.verbosity(verbose, auto=1)
+        batch_size = _batch_size(batch_size)
+        held_size = _batch_size(validation_batch_size, "validation_batch_size", batch_size)
+        loop = Epochs(epochs, initial_epoch, validation_freq, verbose, callbacks)
         fraction = real_number(validation_split, "validation_split", 0, 1)
-        examples, graph = self._read_labelled(x, y)
-        graph.require_trainable()
-        training, validation = self._hold_out(examples, graph, fraction, validation_data, shuffle)
-        trainer = self._trainer(graph)
-        batch_size = min(batch_size, len(training))
-
+        examples, graph = self._read_labelled(x, y, sample_weight)
+        graph.require_trainable(self._compiled()[1].name)
+        training, held = self._hold_out(examples, graph, fraction, validation_data, shuffle)
+        feed = Feed.of(self._weighted_by_class(training, graph, class_weight), batch_size)
+        validation = None if held is None else Feed.of(held, held_size)
         with self._device:
-            guard = EpochGuard(trainer)
-            self.history = history = History()
-            for epoch in range(epochs):
-                title, start = f"Epoch {epoch + 1}/{epochs}", time.perf_counter()
-                seed = self._shuffle_seed() if shuffle else None
-                with guard, _report.progress_bar(title, len(training), verbose) as progress:
-                    scores = trainer.train(training, batch_size, seed, progress)
-                    if validation is not None:
-                        scores |= trainer.validate(validation)
-                self._epochs_trained += 1
-                history._record(scores)
-                if verbose:
-                    seconds = time.perf_counter() - start
-                    print(f"{title} - {seconds:.2f}s - {_report.format_scores(scores)}", flush=True)
-        return history
+            return loop.run(self, self._trainer(graph), feed, validation, shuffle)
 
     @builds
-    def train_on_batch(self, x: Array, y: Array, *, return_dict: bool = False) -> Any:
-        """Takes one step. Returns what `evaluate` would have before it."""
-        examples, graph = self._read_labelled(x, y)
-        graph.require_trainable()
+    def train_on_batch(
+        self,
+        x: Array,
+        y: Array,
+        sample_weight: Array | None = None,
+        class_weight: Mapping[int, float] | None = None,
+        *,
+        return_dict: bool = False,
+    ) -> Any:
+        """Takes one step. Returns the scores that the step met, as `evaluate` returns them."""
+        examples, graph = self._read_labelled(x, y, sample_weight)
+        graph.require_trainable(self._compiled()[1].name)
+        examples = self._weighted_by_class(examples, graph, class_weight)
         with self._device:
-            scores = self._trainer(graph).train(examples, len(examples))
+            scores = self._train(self._trainer(graph), (examples,), len(examples))
         return scores if return_dict else as_result(scores)
 
     @builds
@@ -142,37 +155,48 @@ class Sequential(Stack):
         y: Array,
         batch_size: int | None = None,
         verbose: int | str = "auto",
+        sample_weight: Array | None = None,
         *,
         return_dict: bool = False,
     ) -> Any:
         """The mean loss and the metrics as a named tuple, or without metrics the loss alone.
 
-        `verbose=1` or 2 also prints them. `batch_size`, accepted as in Keras, changes nothing.
+        `verbose=1` or 2 also prints them. `batch_size` only sets the rows in a call of an own loss.
         """
-        verbose = _report.verbosity(verbose, auto=0)
-        examples, graph = self._read_labelled(x, y)
+        batch_size, verbose = _batch_size(batch_size), _report.verbosity(verbose, auto=0)
+        examples, graph = self._read_labelled(x, y, sample_weight)
         with self._device:
-            scores = self._trainer(graph).evaluate(examples)
+            scores = self._trainer(graph).evaluate((examples,), batch_size)
         if verbose:
             print(_report.format_scores(scores))
         return scores if return_dict else as_result(scores)
 
-    def _compiled(self) -> tuple[optimizers.Optimizer, str]:
+    def _compiled(self) -> tuple[optimizers.Optimizer, losses.Loss]:
         if self.optimizer is None or self.loss is None:
             raise RuntimeError("call compile(optimizer, loss) first")
-        return self.optimizer, self.loss.name
+        return self.optimizer, self.loss
 
     def _read_labelled(
-        self, x: Array, y: Array, graph: Graph | None = None
+        self, x: Array, y: Array, sample_weight: Array | None = None, graph: Graph | None = None
     ) -> tuple[Examples, Graph]:
         """Checked examples and their graph, which must be `graph` if that is given."""
-        _, loss = self._compiled()
+        loss = self._compiled()[1].name
         examples = read_features(x, self._device, self._dtype)
         graph = graph or self._graph or self._plan(self._layers, examples.shape)
         graph.require_input(examples.shape)
         graph.network_for(loss)
-        examples.add_targets(y, graph.output_shape, self._dtype, loss)
+        add_targets(examples, y, graph.output_shape, self._dtype, loss, self._metrics)
+        if sample_weight is not None:
+            add_weights(examples, sample_weight, self._dtype)
         return examples, graph
+
+    def _weighted_by_class(
+        self, examples: Examples, graph: Graph, class_weight: Mapping[int, float] | None
+    ) -> Examples:
+        if class_weight is None:
+            return examples
+        loss = self._compiled()[1].name
+        return weighted_by_class(examples, class_weight, graph.outputs, self._dtype, loss)
 
     def _hold_out(
         self,
@@ -186,10 +210,11 @@ class Sequential(Stack):
         if data is not None:
             if fraction:
                 raise ValueError("pass validation_split or validation_data, not both")
-            if not isinstance(data, (tuple, list)) or len(data) != 2:
-                raise TypeError("validation_data must be a pair (x, y)")
+            if not isinstance(data, (tuple, list)) or len(data) not in (2, 3):
+                raise TypeError("validation_data must be a pair (x, y), or (x, y, sample_weight)")
+            x, y, weights = (*data, None)[:3]
             try:
-                validation, _ = self._read_labelled(data[0], data[1], graph)
+                validation, _ = self._read_labelled(x, y, weights, graph)
             except ValueError as error:
                 raise ValueError(f"in validation_data, {error}") from None
             validation = replace(validation, name="the x of validation_data")
@@ -198,18 +223,39 @@ class Sequential(Stack):
         if not fraction:
             return examples, None
         seed = (SPLIT_STREAM, self._seed) if shuffle else None
-        training, validation = examples.split(
-            fraction, seed, self._compiled()[1] == "cross_entropy"
-        )
+        training, validation = examples.split(fraction, seed, self._compiled()[1].name)
         return training, validation
 
     def _trainer(self, graph: Graph) -> Trainer:
         optimizer, loss = self._compiled()
         self._adopt(graph)
-        network = graph.network_for(loss)
         return Trainer(
-            self._device, network, self.parameters, self._dtype, optimizer, loss, self._accuracy
+            self._device, graph, self.parameters, self._dtype, optimizer, loss, self._metrics
         )
+
+    def _train(
+        self,
+        trainer: Trainer,
+        stream: Iterable[Examples],
+        batch_size: int,
+        seed: int | None = None,
+        progress: _report.Progress | None = None,
+    ) -> Scores:
+        """One pass of `trainer`, which draws dropout for each step that it takes."""
+        taken = trainer.optimizer.iterations
+        try:
+            return trainer.train(stream, batch_size, seed, self._noise(), progress)
+        finally:
+            self._draws += trainer.optimizer.iterations - taken
+
+    def _require_unchanged(self, trainer: Trainer) -> None:
+        """The data was checked for `trainer`, and the copy that undoes an epoch is of its state."""
+        now = self.optimizer, self.loss, self._metrics, self._graph
+        if now != (trainer.optimizer, trainer.loss, trainer.metrics, trainer.graph):
+            raise RuntimeError(
+                "a callback compiled, moved or extended the model. Do that between two fits"
+            )
+        trainer.graph.require_trainable(trainer.loss.name)
 
     def _shuffle_seed(self) -> int:
         return (_first_shuffle_seed(self._seed) + self._epochs_trained) % 2**64
@@ -238,6 +284,10 @@ class Sequential(Stack):
     def _move_state(self, target: Device, parameters: list[Array]) -> None:
         if optimizer := self._bound_optimizer():
             optimizer._follow(parameters, target)
+
+
+def _batch_size(value: int | None, name: str = "batch_size", default: int = 32) -> int:
+    return default if value is None else whole_number(value, name)
 
 
 @functools.lru_cache(maxsize=64)

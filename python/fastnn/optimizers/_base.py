@@ -1,32 +1,41 @@
-"""Optimizers, with the update rules of `torch.optim`."""
+"""What all optimizers share: the learning rate, clipping, their state, and `step`."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
-from fastnn import _cpu
+from fastnn import _cpu, ops
 from fastnn._arrays import (
     FLOAT32,
     FLOAT64,
     clean,
     numeric,
     owned,
-    real_number,
     require_device,
     writable,
 )
+from fastnn._config import Configured, positive_number
 from fastnn._device import CPU, Array, Device, device_of
+from fastnn.optimizers.schedules import LearningRate, Schedule, checked_rate, rates
 
-__all__ = ["SGD", "Adam", "Optimizer", "get"]
+Settings: TypeAlias = tuple[str, float, float, float, float]
+"""The native rule's name, beta1, beta2, epsilon and weight decay."""
 
 
-class Optimizer:
-    """The base of all optimizers. One belongs to the parameters that it first updates."""
+class Optimizer(Configured):
+    """The base of all optimizers. One belongs to the parameters that it first updates.
 
-    def __init__(self, learning_rate: float):
-        self.learning_rate = learning_rate
+    Args:
+        learning_rate: A number, or a schedule: any function of the number of steps taken.
+        global_clipnorm: Scales a step's gradients down to this norm, taken over all of them.
+    """
+
+    def __init__(self, learning_rate: LearningRate, global_clipnorm: float | None = None):
+        self._learning_rate = checked_rate(learning_rate)
+        self.global_clipnorm = global_clipnorm
         self.iterations = 0
         """The number of steps taken."""
         self._parameters: list[Array] = []
@@ -34,16 +43,37 @@ class Optimizer:
 
     @property
     def learning_rate(self) -> float:
-        return self._learning_rate
+        """The next step's rate. Setting it replaces any schedule."""
+        rate = self._learning_rate
+        return rate if isinstance(rate, float) else float(rates(rate, self.iterations, 1)[0])
 
     @learning_rate.setter
-    def learning_rate(self, value: float) -> None:
-        self._learning_rate = real_number(value, "learning_rate", 0)
+    def learning_rate(self, value: LearningRate) -> None:
+        self._learning_rate = checked_rate(value)
 
     lr = learning_rate
 
-    def step(self, parameters: Sequence[Array], gradients: Sequence[Array]) -> None:
-        """Updates each array of `parameters` in place, from its entry of `gradients`."""
+    @property
+    def schedule(self) -> Schedule | None:
+        """The learning rate's schedule, if it has one."""
+        return None if isinstance(self._learning_rate, float) else self._learning_rate
+
+    @property
+    def global_clipnorm(self) -> float | None:
+        return self._clip_norm or None
+
+    @global_clipnorm.setter
+    def global_clipnorm(self, value: float | None) -> None:
+        self._clip_norm = 0.0 if value is None else positive_number(value, "global_clipnorm")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "learning_rate": self._learning_rate}
+
+    def step(self, parameters: Sequence[Array], gradients: Sequence[Array | None]) -> None:
+        """Updates each array of `parameters` in place, from its entry of `gradients`.
+
+        One whose gradient is None, as a frozen layer's is, stays as it is.
+        """
         if not isinstance(parameters, Sequence) or not isinstance(gradients, Sequence):
             raise TypeError("parameters and gradients must be lists of arrays")
         if len(parameters) != len(gradients) or not parameters:
@@ -52,25 +82,29 @@ class Optimizer:
         with device:
             pairs = [_checked_pair(device, p, gradients[i], i) for i, p in enumerate(parameters)]
             parameters, gradients = zip(*pairs, strict=True)
+            step, place, limit = self._next_step(), device.place(), self._clip_norm
+            scale = _cpu.clipping_scale(_global_norm(gradients), limit) if limit else 1.0
             slots = self._slots_for(parameters, device)
-            step, place = self._next_step(), device.place()
             for parameter, gradient, *state in zip(parameters, gradients, *slots, strict=True):
-                dense = clean(parameter, gradient.dtype)
-                device.native.update(place, step, dense, gradient, 1, state)
-                if dense is not parameter:
-                    parameter[...] = dense
+                if gradient is not None:
+                    dense = clean(parameter, gradient.dtype)
+                    device.native.update(place, step, dense, gradient, scale, state)
+                    if dense is not parameter:
+                        parameter[...] = dense
         self.iterations += 1
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _slots=[owned(slot) for slot in state["_slots"]])
 
-    def _settings(self) -> tuple[str, float, float, float]:
-        """The native rule's name, beta1, beta2 and epsilon."""
+    def _settings(self) -> Settings:
         raise NotImplementedError
 
-    def _next_step(self) -> tuple[str, float, float, float, float, float, int]:
-        rule, beta1, beta2, epsilon = self._settings()
-        return rule, self._learning_rate, beta1, beta2, epsilon, 0, self.iterations
+    def _next_step(
+        self, rate: float | None = None
+    ) -> tuple[str, float, float, float, float, float, int]:
+        rule, beta1, beta2, epsilon, decay = self._settings()
+        rate = self.learning_rate if rate is None else rate
+        return rule, rate, beta1, beta2, epsilon, decay, self.iterations
 
     def _owns(self, parameters: Sequence[Array]) -> bool:
         return len(parameters) == len(self._parameters) and (
@@ -98,49 +132,15 @@ class Optimizer:
         self._parameters = parameters
 
 
-class SGD(Optimizer):
-    """Gradient descent, with optional momentum: `v = momentum * v + g; w -= learning_rate * v`."""
-
-    def __init__(self, learning_rate: float = 0.01, momentum: float = 0.0, nesterov: bool = False):
-        super().__init__(learning_rate)
-        self.momentum = real_number(momentum, "momentum", 0, 1)
-        self.nesterov = bool(nesterov)
-
-    def _settings(self) -> tuple[str, float, float, float]:
-        rule = "sgd" if self.momentum == 0 else "nesterov" if self.nesterov else "momentum"
-        return rule, self.momentum, 0.0, 0.0
-
-
-class Adam(Optimizer):
-    """Adam, by Kingma and Ba. `epsilon` is added after the bias correction."""
-
-    def __init__(
-        self,
-        learning_rate: float = 1e-3,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-8,
-    ):
-        super().__init__(learning_rate)
-        self.beta_1 = real_number(beta_1, "beta_1", 0, 1)
-        self.beta_2 = real_number(beta_2, "beta_2", 0, 1)
-        # A smaller epsilon is flushed to zero in float32, and a zero gradient then gives 0 / 0.
-        self.epsilon = real_number(epsilon, "epsilon", 1e-30)
-
-    def _settings(self) -> tuple[str, float, float, float]:
-        return "adam", self.beta_1, self.beta_2, self.epsilon
-
-
-_BY_NAME: dict[str, type[SGD | Adam]] = {"sgd": SGD, "adam": Adam}
-
-
-def get(optimizer: Optimizer | str) -> Optimizer:
-    """`optimizer` itself, or a new optimizer of that name with its defaults."""
-    if isinstance(optimizer, Optimizer):
-        return optimizer
-    if not isinstance(optimizer, str) or optimizer.lower() not in _BY_NAME:
-        raise ValueError(f"unknown optimizer {optimizer!r}; choose from {', '.join(_BY_NAME)}")
-    return _BY_NAME[optimizer.lower()]()
+def _global_norm(gradients: Sequence[Array | None]) -> float:
+    total = 0.0
+    for gradient in gradients:
+        if gradient is not None:
+            flat = clean(gradient.reshape(-1), FLOAT64)  # squares overflow float32 from 2e19
+            total += float(ops.matmul(flat, flat))
+    if not math.isfinite(total):
+        raise FloatingPointError("the gradients cannot be clipped: their norm is not finite")
+    return math.sqrt(total)
 
 
 def _checked_pair(device: Device, parameter: Array, gradient: Array, i: int) -> tuple[Array, Array]:
@@ -150,6 +150,8 @@ def _checked_pair(device: Device, parameter: Array, gradient: Array, i: int) -> 
     dtype = parameter.dtype if parameter.dtype.isnative else parameter.dtype.newbyteorder()
     if dtype not in (FLOAT32, FLOAT64):
         raise TypeError(f"parameters[{i}] must be float32 or float64, not {parameter.dtype}")
+    if gradient is None:
+        return parameter, None
     name = f"gradients[{i}]"
     require_device(device, gradient, name)
     gradient = numeric(device, gradient, name)

@@ -1,0 +1,169 @@
+"""The loop over epochs: validation, callbacks, the history, and what is printed."""
+
+from __future__ import annotations
+
+import numbers
+import time
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from fastnn import _report
+from fastnn._arrays import whole_number
+from fastnn._examples import Examples
+from fastnn._scores import Scores
+from fastnn._training import EpochGuard, Trainer
+
+if TYPE_CHECKING:
+    from fastnn.callbacks import Callback
+    from fastnn.models import Sequential
+
+
+class History:
+    """What `fit` measured: `history` maps each name, such as "loss", to one float per epoch."""
+
+    def __init__(self, params: dict[str, Any] | None = None) -> None:
+        self.history: dict[str, list[float]] = {}
+        self.epoch: list[int] = []
+        """The number of each finished epoch, from `initial_epoch`."""
+        self.validation_epoch: list[int] = []
+        """Those that were validated, which the "val_" lists belong to."""
+        self.params = params or {}
+        """`verbose`, `epochs`, and the `steps` in an epoch."""
+
+    def _record(self, epoch: int, logs: Scores) -> None:
+        self.epoch.append(epoch)
+        if "val_loss" in logs:
+            self.validation_epoch.append(epoch)
+        for name, value in logs.items():
+            self.history.setdefault(name, []).append(value)
+
+
+@dataclass(slots=True)
+class Feed:
+    """The rows of a pass."""
+
+    stream: Callable[[], Iterable[Examples]]
+    """Starts the pass."""
+    batch_size: int
+    rows: int | None
+    """None where that is not known beforehand."""
+
+    @staticmethod
+    def of(examples: Examples, batch_size: int) -> Feed:
+        return Feed(lambda: (examples,), min(batch_size, len(examples)), len(examples))
+
+
+class Epochs:
+    """One call of `fit`. Making it checks the options, and changes nothing."""
+
+    def __init__(
+        self,
+        epochs: int,
+        initial_epoch: int,
+        validation_freq: int | Collection[int],
+        verbose: int | str,
+        callbacks: Iterable[Callback] | Callback | None,
+    ):
+        self._last = whole_number(epochs, "epochs", 0)
+        self._numbers = range(whole_number(initial_epoch, "initial_epoch", 0), self._last)
+        if self._numbers.start > self._last:
+            raise ValueError(
+                f"initial_epoch={initial_epoch} is beyond epochs={epochs}, which is the number "
+                "of the last epoch and not a count"
+            )
+        self._validated = _validated_epochs(validation_freq, self._last)
+        self._verbose = _report.verbosity(verbose, auto=1)
+        self._callbacks: list[Callback] = []
+        if callbacks:
+            from fastnn.callbacks._base import checked_callbacks
+
+            self._callbacks = checked_callbacks(callbacks)
+
+    def run(
+        self,
+        model: Sequential,
+        trainer: Trainer,
+        training: Feed,
+        validation: Feed | None,
+        shuffle: bool,
+    ) -> History:
+        steps = training.rows and -(-training.rows // training.batch_size)
+        history = History({"verbose": self._verbose, "epochs": self._last, "steps": steps})
+        if self._callbacks:
+            self._introduce(model, trainer, history, validation is not None)
+        try:
+            self._loop(model, trainer, history, training, validation, shuffle)
+        finally:
+            self._call("_close")
+        return history
+
+    def _loop(
+        self,
+        model: Sequential,
+        trainer: Trainer,
+        history: History,
+        training: Feed,
+        validation: Feed | None,
+        shuffle: bool,
+    ) -> None:
+        guard = EpochGuard(trainer, model, ("_epochs_trained", "_draws"))
+        model.history, model.stop_training = history, False
+        logs: Scores = {}
+        self._call("on_train_begin", {})
+        for epoch in self._numbers:
+            if model.stop_training:
+                break
+            title, start = f"Epoch {epoch + 1}/{self._last}", time.perf_counter()
+            with guard, _report.progress_bar(title, training.rows, self._verbose) as progress:
+                self._call("on_epoch_begin", epoch, {})
+                if self._callbacks:
+                    model._require_unchanged(trainer)
+                seed = model._shuffle_seed() if shuffle else None
+                logs = model._train(trainer, training.stream(), training.batch_size, seed, progress)
+                model._epochs_trained += 1
+                if validation is not None and epoch + 1 in self._validated:
+                    logs |= self._validate(trainer, validation)
+            try:
+                if self._verbose:
+                    seconds = time.perf_counter() - start
+                    print(f"{title} - {seconds:.2f}s - {_report.format_scores(logs)}", flush=True)
+                self._call("on_epoch_end", epoch, logs)
+            finally:
+                history._record(epoch, logs)
+        self._call("on_train_end", logs)
+
+    def _introduce(
+        self, model: Sequential, trainer: Trainer, history: History, has_validation: bool
+    ) -> None:
+        """Lets each callback see what it will get, and refuse it."""
+        from fastnn.callbacks._base import Outlook
+
+        names = {"loss", *trainer.metrics.names}
+        numbers = self._numbers
+        if has_validation and (not numbers or any(n + 1 in self._validated for n in numbers)):
+            names |= {f"val_{name}" for name in names}
+        outlook = Outlook(names)
+        for callback in self._callbacks:
+            callback.set_params(history.params)
+            callback.set_model(model)
+            callback._prepare(outlook)
+        trainer.measures_gradient = "gradient_norm" in outlook.names
+
+    def _validate(self, trainer: Trainer, validation: Feed) -> Scores:
+        self._call("on_test_begin", {})
+        scores = trainer.validate(validation.stream(), validation.batch_size)
+        self._call("on_test_end", scores)
+        return {f"val_{name}": value for name, value in scores.items()}
+
+    def _call(self, hook: str, *arguments: Any) -> None:
+        for callback in self._callbacks:
+            getattr(callback, hook)(*arguments)
+
+
+def _validated_epochs(frequency: int | Collection[int], last: int) -> Collection[int]:
+    """The epochs to validate, counted from 1."""
+    if isinstance(frequency, (int, numbers.Number, str)) or not isinstance(frequency, Collection):
+        period = whole_number(frequency, "validation_freq")
+        return range(period, last + 1, period)
+    return {whole_number(epoch, "each epoch of validation_freq") for epoch in frequency}
