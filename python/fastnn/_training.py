@@ -154,7 +154,7 @@ class Trainer:
 
     def _failure(self, status: str, examples: Examples) -> Exception:
         if status == "bad_features":
-            return examples.bad_features(self.dtype)
+            return self.graph.explain_bad_features(examples, self.parameters)
         return diverged("the loss or the weights")
 
 
