@@ -12,13 +12,34 @@ from fastnn.utils import to_categorical
 
 __version__ = "0.1.0"
 
-_HOMES = {"L1": "regularizers", "L2": "regularizers", "L1L2": "regularizers", "Dataset": "data", "TensorSpec": "data", "load": "saving"}
+_HOMES = {
+    "L1": "regularizers",
+    "L2": "regularizers",
+    "L1L2": "regularizers",
+    "Dataset": "data",
+    "TensorSpec": "data",
+    "load": "saving",
+}
 
 
 def __getattr__(name: str) -> object:
     if name in ("regularizers", "callbacks", "data", "plot", "metrics"):
         return importlib.import_module(f"fastnn.{name}")
-    if name in ("Callback", "LambdaCallback", "StopAtThreshold", "StopAtVanishingGradient", "LearningRateScheduler", "EarlyStopping", "ReduceLROnPlateau", "ModelCheckpoint", "TensorBoard") or name in _HOMES:
+    if (
+        name
+        in (
+            "Callback",
+            "LambdaCallback",
+            "StopAtThreshold",
+            "StopAtVanishingGradient",
+            "LearningRateScheduler",
+            "EarlyStopping",
+            "ReduceLROnPlateau",
+            "ModelCheckpoint",
+            "TensorBoard",
+        )
+        or name in _HOMES
+    ):
         return getattr(importlib.import_module(f"fastnn.{_HOMES.get(name, 'callbacks')}"), name)
     raise AttributeError(name)
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeAlias
-
-from fastnn.layers import Layer, Shape
 
 Progress: TypeAlias = Callable[[int], None]
 _NO_BAR = nullcontext(lambda done: None)
@@ -43,15 +41,3 @@ def _shown_bar(title: str, rows: int | None) -> Iterator[Progress]:
             bar.update(done - bar.n)
 
         yield show
-
-
-def summary(name: str, layers: Sequence[Layer], shapes: Sequence[Shape]) -> str:
-    rows = [("Layer (type)", "Output shape", "Parameters")]
-    for layer, shape in zip(layers, shapes, strict=True):
-        title = f"{layer.name} ({type(layer).__name__})"
-        rows.append((title, str((None, *shape)), f"{layer.count_params():,}"))
-    first, second, third = (max(map(len, column)) for column in zip(*rows, strict=True))
-    header, *body = (f"{a:<{first}}   {b:<{second}}   {c:>{third}}" for a, b, c in rows)
-    rule = "-" * len(header)
-    total = sum(layer.count_params() for layer in layers)
-    return "\n".join([f'Model: "{name}"', header, rule, *body, rule, f"Total params: {total:,}"])

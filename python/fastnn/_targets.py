@@ -11,6 +11,10 @@ BINARY_LOSSES = ("binary_crossentropy", "perceptron")
 _INT64 = np.dtype(np.int64)
 
 
+class ShapeMismatch(ValueError):
+    """Targets do not have a shape that goes with the predictions'."""
+
+
 def match_targets(
     device: Device, targets: Array, shape: tuple[int, ...], dtype: DType, loss: str
 ) -> Array:
@@ -22,7 +26,9 @@ def match_targets(
             return class_labels(device, targets.reshape(-1), shape[-1])
     elif (*targets.shape, 1) == shape or targets.shape == (*shape, 1):
         return clean(targets, dtype).reshape(shape)
-    raise ValueError(f"targets of shape {targets.shape} do not match predictions of shape {shape}")
+    raise ShapeMismatch(
+        f"targets of shape {targets.shape} do not match predictions of shape {shape}"
+    )
 
 
 def class_labels(device: Device, values: Array, classes: int) -> Array:

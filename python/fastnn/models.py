@@ -19,6 +19,7 @@ from fastnn._graph import Graph
 from fastnn._labelling import add_targets, add_weights, weighted_by_class
 from fastnn._scores import Metrics, Scores, as_result
 from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, Stack, builds
+from fastnn._targets import ShapeMismatch
 from fastnn._training import Trainer
 from fastnn.layers import Layer
 
@@ -185,7 +186,10 @@ class Sequential(Stack):
         graph = graph or self._graph or self._plan(self._layers, examples.shape)
         graph.require_input(examples.shape)
         graph.network_for(loss)
-        add_targets(examples, y, graph.output_shape, self._dtype, loss, self._metrics)
+        try:
+            add_targets(examples, y, graph.output_shape, self._dtype, loss, self._metrics)
+        except ShapeMismatch as error:
+            raise ValueError(f"{error}{graph.flatten_advice}") from None
         if sample_weight is not None:
             add_weights(examples, sample_weight, self._dtype)
         return examples, graph
