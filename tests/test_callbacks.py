@@ -155,7 +155,7 @@ def test_what_could_never_work_is_refused_before_training(callback, options, mes
 
 
 def test_a_name_that_an_own_callback_fails_to_log_is_an_error():
-    with pytest.raises(ValueError, match="needs 'val_f2', but this fit logs only .*val_f1"):
+    with pytest.raises(ValueError, match=r"needs 'val_f2', but this fit logs only .*val_f1"):
         scripted([1, 2], c.EarlyStopping("val_f2", mode="max"), name="val_f1")
     with pytest.raises(ValueError, match="whether 'f1' should fall or rise"):
         scripted([1, 2], c.EarlyStopping("f1"), name="f1")

@@ -128,7 +128,7 @@ def read_only():
         (read_only(), np.ones(3), ValueError, r"parameters\[1\] is read-only"),
         (np.ones(3), np.ones(1), ValueError, r"gradients\[1\] has shape \(1,\).*\(3,\)"),
         (np.ones(3), np.ones(3, complex), TypeError, r"gradients\[1\] must hold real"),
-        (np.ones(3), None, (TypeError, ValueError), r"gradients\[1\]"),
+        ([1.0], None, TypeError, r"parameters\[1\] is written in place"),
     ],
 )
 def test_a_refused_step_changes_nothing(parameter, gradient, error, message):

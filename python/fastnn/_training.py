@@ -105,7 +105,7 @@ class Trainer:
                         table,
                         clip_norm,
                         slots,
-                        own and own.native(),
+                        own.native() if own else None,
                         report,
                     )
                     if status != "ok":
