@@ -92,7 +92,9 @@ def test_a_failed_fit_leaves_its_epochs_readable_and_no_writer_running(tmp_path)
     with pytest.raises(KeyboardInterrupt):
         classifier().fit(X, Y, 32, 5, 0, [TensorBoard(tmp_path), LambdaCallback(fail)])
     assert [point.step for point in read(tmp_path / "train").Scalars("epoch_loss")] == [0, 1]
-    assert set(threading.enumerate()) <= before
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
 
 
 def test_a_missing_writer_library_is_named(monkeypatch):

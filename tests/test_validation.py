@@ -10,9 +10,9 @@ from reference import assert_close, assert_identical
 SORTED = np.repeat(np.arange(4), 30)
 
 
-def marker_model(device, rows, loss="cross_entropy", seed=0):
+def marker_model(device, rows, loss="cross_entropy", seed=0, outputs=4):
     """With the identity as x, training on a row changes its row of the kernel and no other."""
-    layers = [nn.Input(rows), nn.Dense(4, use_bias=False)]
+    layers = [nn.Input(rows), nn.Dense(outputs, use_bias=False)]
     model = nn.Sequential(layers, seed=seed, device=device)
     model.compile(nn.SGD(1), loss, ["accuracy"])
     return model
@@ -47,6 +47,18 @@ def test_unequal_classes_keep_their_shares(seed):
     assert_close(np.bincount(y[rows]), [40, 10, 2, 1])
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(
+    "labels", [[[0], [1]], [[0, 0], [1, 0], [0, 1], [1, 1]]], ids=["one", "two"]
+)
+def test_binary_labels_keep_their_shares(device, seed, labels):
+    counts = [200, 10, 50, 5][: len(labels)]
+    kinds = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(labels)), counts))
+    y = np.array(labels)[kinds]
+    model = marker_model(device, len(y), "binary_crossentropy", seed, y.shape[1])
+    assert_close(np.bincount(kinds[held_out(model, y, 0.2)]), np.divide(counts, 5))
+
+
 def test_regression_holds_out_a_sample_from_all_over(device):
     rows = held_out(marker_model(device, 120, "mse"), np.arange(480.0).reshape(120, 4) / 480)
     assert len(rows) == 30
@@ -78,3 +90,13 @@ def test_validation_measures_each_epochs_end_and_changes_nothing(device):
         assert plain.fit(x, y, verbose=0).history["loss"] == [history["loss"][epoch]]
         assert plain.evaluate(*held) == (history["val_loss"][epoch], history["val_accuracy"][epoch])
     assert_identical(model.get_weights(), plain.get_weights())
+
+
+@pytest.mark.parametrize(("frequency", "epochs"), [(2, [1, 3]), ([1, 5, 9], [0, 4]), (6, [])])
+def test_validation_freq_picks_the_epochs(frequency, epochs):
+    options = {"epochs": 5, "verbose": 0, "validation_split": 0.2}
+    every = classifier().fit(*table(), **options).history
+    history = classifier().fit(*table(), validation_freq=frequency, **options)
+    assert history.validation_epoch == epochs
+    assert history.history["loss"] == every["loss"]
+    assert history.history.get("val_loss", []) == [every["val_loss"][epoch] for epoch in epochs]

@@ -107,11 +107,10 @@ class TensorBoard(Callback):
                 writer = self._writer("validation" if name.startswith("val_") else "train")
                 writer.add_scalar(f"epoch_{name.removeprefix('val_')}", value, epoch)
         if self.histogram_freq and epoch % self.histogram_freq == 0:
-            for layer in self.model.layers:
+            for position, layer in enumerate(self.model.layers):
                 for i, weight in enumerate(layer.get_weights()):
-                    self._writer("train").add_histogram(f"{layer.name}/{i}", weight, epoch)
-        for writer in self._writers.values():
-            writer.flush()
+                    tag = f"{position}_{layer.name}/weights_{i}"
+                    self._writer("train").add_histogram(tag, weight, epoch)
 
     def _close(self) -> None:
         while self._writers:
@@ -120,6 +119,6 @@ class TensorBoard(Callback):
     def _writer(self, run: str) -> Any:
         if run not in self._writers:
             # Files are named by the second, so two quick fits would otherwise share a name.
-            suffix = f".{time.time_ns()}"
-            self._writers[run] = self._open(os.path.join(self.log_dir, run), filename_suffix=suffix)
+            folder, suffix = os.path.join(self.log_dir, run), f".{time.time_ns()}"
+            self._writers[run] = self._open(folder, flush_secs=2, filename_suffix=suffix)
         return self._writers[run]
