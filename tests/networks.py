@@ -97,7 +97,7 @@ def rewinder(model):
 
     def rewind():
         model.set_weights(weights)
-        model.optimizer, model._epochs_trained = copy.deepcopy(optimizer), 0
+        model.optimizer, model._epochs_trained, model._draws = copy.deepcopy(optimizer), 0, 0
         return model
 
     return rewind

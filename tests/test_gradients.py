@@ -26,7 +26,7 @@ def check(device, rng, forward, backward, *inputs):
             assert_close(result, gradient, TOLERANCE)
 
 
-@pytest.mark.parametrize("name", ["relu", "sigmoid", "tanh", "step", "softmax"])
+@pytest.mark.parametrize("name", [name for name in ACTIVATIONS if name != "linear"])
 def test_activations(device, rng, name):
     forward, backward = getattr(ops, name), getattr(ops, f"{name}_backward")
     check(device, rng, forward, lambda x, grad: [backward(x, grad)], rng.normal(0, 2, (2, 19)))
@@ -71,6 +71,14 @@ def test_losses(device, rng, kind):
     y = device.put(rng.random((4, 5)) if kind == "unnormalised" else targets(rng, 4, 5, kind))
     forward, backward = getattr(ops, name), getattr(ops, f"{name}_backward")
     x = rng.normal(0, 2, (4, 5))
+    check(device, rng, lambda x: forward(x, y), lambda x, grad: [backward(x, y) * grad], x)
+
+
+@pytest.mark.parametrize("name", ["binary_crossentropy", "perceptron", "mae", "huber", "poisson"])
+def test_elementwise_losses(device, rng, name):
+    forward, backward = getattr(ops, name), getattr(ops, f"{name}_backward")
+    x, y = rng.normal(0, 2, (4, 5)), device.put(rng.integers(2, size=(4, 5)).astype(float))
+    x = np.exp(x / 4) if name == "poisson" else x
     check(device, rng, lambda x: forward(x, y), lambda x, grad: [backward(x, y) * grad], x)
 
 

@@ -38,10 +38,11 @@ def test_initializers(dtype, options, variance):
 @seeded(60, 20)
 def test_any_sequence_of_layers_predicts_like_numpy(draw, device):
     """This includes what cannot be trained: no Dense layer at all, or step anywhere."""
+    names = [name for name in reference.ACTIVATIONS if name != "exponential"]  # which overflows
     choices = [
         lambda: nn.Rescaling(draw.pick(2, -0.5, 1, 0), draw.pick(0, 0.375)),
-        lambda: nn.Activation(draw.pick(*reference.ACTIVATIONS)),
-        lambda: nn.Dense(draw.size(20, 2), draw.pick(*reference.ACTIVATIONS)),
+        lambda: nn.Activation(draw.pick(*names)),
+        lambda: nn.Dense(draw.size(20, 2), draw.pick(*names)),
         nn.Flatten,
         nn.Softmax,
     ]

@@ -17,8 +17,11 @@ MATRIX, VECTOR = (SIDE, SIDE), (SIDE,)
 
 def arguments_for(name, dtype, rng):
     parameters = inspect.signature(getattr(ops, name)).parameters.values()
-    names = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY and p.name != "activation"]
-    return [rng.uniform(-1, 1, VECTOR if n == "bias" else MATRIX).astype(dtype) for n in names]
+    settings = "activation", "delta"
+    names = [p.name for p in parameters if p.kind != p.KEYWORD_ONLY and p.name not in settings]
+    shapes = [VECTOR if n == "bias" else MATRIX for n in names]
+    low = 0.1 if name.startswith("poisson") else -1
+    return [rng.uniform(low, 1, shape).astype(dtype) for shape in shapes]
 
 
 def run(device, name, arguments, **options):

@@ -25,6 +25,10 @@ def check_forward(call, x, w, bias, name, precision=None):
         error = expected * np.expm1(2 * error.max(axis=-1, keepdims=True, initial=0))
     elif name == "step":
         error = np.abs(sums) < error
+    elif name == "exponential":
+        error = expected * np.expm1(error)
+    elif name in reference.CURVES:  # whose slopes pass 1
+        error = 1.13 * error
     bound = error + reference.activation_bound(name, sums, x.dtype)
     for result in call(ops.dense, x, w, bias, name, precision=precision):
         assert result.dtype == x.dtype
@@ -42,10 +46,12 @@ def check_backward(call, x, w, bias, grad, name, precision=None):
     if name == "softmax":
         y, largest = reference.softmax(sums), error.max(axis=-1, keepdims=True, initial=0)
         error = np.expm1(4 * largest) * y * (size + (y * size).sum(axis=-1, keepdims=True))
-    elif name == "relu":
+    elif name in ("relu", "leaky_relu"):
         error = size * (np.abs(sums) < error)
+    elif name == "exponential":
+        error = np.abs(delta) * np.expm1(error)
     else:
-        error = size * error * (name in ("sigmoid", "tanh"))
+        error = size * error * (name in ("sigmoid", "tanh", *reference.CURVES))
     error += reference.activation_backward_bound(name, sums, outputs, dtype)
 
     dx_bound = product_bound(delta, w.T, dtype, precision) + error @ np.abs(w.T)
@@ -96,7 +102,18 @@ def large_layer(device, rng, dtype, units):
 @pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("name", "units"),
-    [("relu", 133), ("relu", 1), ("sigmoid", 3), ("tanh", 70), ("step", 17), ("softmax", 10)],
+    [
+        ("relu", 133),
+        ("relu", 1),
+        ("sigmoid", 3),
+        ("tanh", 70),
+        ("step", 17),
+        ("softmax", 10),
+        ("leaky_relu", 67),
+        ("gelu", 133),
+        ("silu", 3),
+        ("exponential", 1),
+    ],
 )
 def test_a_large_layer(device, dtype, rng, name, units):
     x, w, bias, grad = large_layer(device, rng, dtype, units)

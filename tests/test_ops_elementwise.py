@@ -9,7 +9,8 @@ from fastnn import ops
 from reference import assert_close, eps, sum_error, wide
 from strategies import normal, seeded
 
-NAMES = ("relu", "sigmoid", "tanh", "step", "softmax")
+NAMES = [name for name in reference.ACTIVATIONS if name != "linear"]
+ELEMENTWISE = [name for name in NAMES if name != "softmax"]
 
 
 def check_activation(call, name, x, grad):
@@ -46,7 +47,7 @@ def tiled(values, dtype):
 @seeded(20, 8)
 def test_activations(draw, device, dtype, name):
     shape = (*draw.batch(), draw.size(300))
-    x = draw.normal(shape, dtype, draw.pick(1, 1e-4, 5, 40))
+    x = draw.normal(shape, dtype, draw.pick(1, 1e-4, 5, 15 if name == "exponential" else 40))
     x[draw.rng.random(shape) < 0.1] = 0
     check_activation(draw.call, name, x, draw.normal(shape, dtype))
 
@@ -65,7 +66,7 @@ def test_softmax_of_narrow_and_wide_rows(device, dtype, rng, classes):
     check_activation(device.call, "softmax", x, grad)
 
 
-@pytest.mark.parametrize("name", ["relu", "sigmoid", "tanh", "step"])
+@pytest.mark.parametrize("name", ELEMENTWISE)
 def test_a_single_number(device, dtype, name):
     check_activation(device.call, name, np.array(0.75, dtype), np.array(-2, dtype))
 
@@ -99,6 +100,10 @@ def test_a_long_column_sum_keeps_its_accuracy(device, columns):
         ("step", [np.nan, 0, 1, 1, 1]),
         ("sigmoid", [np.nan, 0, 1, 0.5, 0.5]),
         ("tanh", [np.nan, -1, 1, 0, 0]),
+        ("leaky_relu", [np.nan, -np.inf, np.inf, 0, 0]),
+        ("gelu", [np.nan, 0, np.inf, 0, 0]),
+        ("silu", [np.nan, 0, np.inf, 0, 0]),
+        ("exponential", [np.nan, 0, np.inf, 1, 1]),
     ],
 )
 def test_nan_infinity_and_zero(device, dtype, name, expected):
@@ -112,7 +117,7 @@ def test_relu_does_not_swallow_nan(device):
         assert_array_equal(result, tiled([np.nan, 0, 2], np.float32))
 
 
-@pytest.mark.parametrize("name", ["relu", "sigmoid", "tanh", "step"])
+@pytest.mark.parametrize("name", ELEMENTWISE)
 def test_nan_passes_through_a_gradient(device, dtype, name):
     x, grad = tiled([np.nan, 1, -1, 2, -2], dtype), tiled([1, np.nan, np.nan, 1, 1], dtype)
     for result in device.call(getattr(ops, f"{name}_backward"), x, grad):
@@ -127,6 +132,30 @@ def test_exp_does_not_overflow(device, dtype, name, low):
         assert_close(result, np.where(x < 0, low, 1), 1e-38)
     for result in device.call(getattr(ops, f"{name}_backward"), x, np.ones_like(x)):
         assert_close(result, np.zeros(67), 1e-38)
+
+
+@pytest.mark.parametrize("name", reference.CURVES)
+def test_curves_do_not_overflow(device, dtype, name):
+    largest = np.finfo(dtype).max
+    x = tiled([-800, 40, 1e20, -1e20, largest, -largest, *[-40, 12] * (name == "gelu")], dtype)
+    for result in device.call(getattr(ops, name), x):
+        assert_close(result, np.maximum(x, 0), 1e-38)
+    for result in device.call(getattr(ops, f"{name}_backward"), x, np.ones_like(x)):
+        assert_close(result, x > 0, eps(dtype))
+
+
+def test_gelu_is_the_erf_form(device, dtype):
+    for result in device.call(ops.gelu, tiled([2], dtype)):
+        assert_close(result, tiled([1.9545], dtype), 5e-7)  # the tanh form gives 1.954598
+
+
+def test_swish_is_silu(device, rng):
+    x, w = normal(rng, (5, 3), np.float32), normal(rng, (3, 4), np.float32)
+    for named, fused in device.call(
+        lambda x, w: (ops.swish(ops.matmul(x, w)), ops.dense(x, w, None, "swish")), x, w
+    ):
+        assert_close(named, reference.activate("silu", wide(x) @ w), 1e-6)
+        assert_close(fused, named)
 
 
 @pytest.mark.parametrize("classes", [3, 67])

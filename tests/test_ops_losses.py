@@ -1,4 +1,4 @@
-"""Cross-entropy and the squared error, and their gradients, against float64 NumPy."""
+"""The losses and their gradients against float64 NumPy."""
 
 import math
 
@@ -11,20 +11,21 @@ from fastnn import ops
 from reference import assert_close, eps, wide
 from strategies import normal, seeded
 
+ELEMENTWISE = [name for name in reference.LOSSES if name != "cross_entropy"]
 FUNCTIONS = {
     "cross_entropy": (ops.softmax_cross_entropy, ops.softmax_cross_entropy_backward),
-    "mse": (ops.mse, ops.mse_backward),
+    **{name: (getattr(ops, name), getattr(ops, f"{name}_backward")) for name in ELEMENTWISE},
 }
 
 
-def both(loss):
-    return lambda *arguments: [function(*arguments) for function in FUNCTIONS[loss]]
+def both(loss, **options):
+    return lambda *arguments: [function(*arguments, **options) for function in FUNCTIONS[loss]]
 
 
-def check(call, loss, predictions, targets):
-    expected = reference.LOSSES[loss](wide(predictions), targets)
-    bounds = reference.loss_bounds(loss, wide(predictions), targets, predictions.dtype)
-    for mean, gradient in call(both(loss), predictions, targets):
+def check(call, loss, predictions, targets, **options):
+    expected = reference.LOSSES[loss](wide(predictions), targets, **options)
+    bounds = reference.loss_bounds(loss, wide(predictions), targets, predictions.dtype, **options)
+    for mean, gradient in call(both(loss, **options), predictions, targets):
         assert mean.dtype == gradient.dtype == predictions.dtype
         assert_close(mean, expected[0], bounds[0], "the loss")
         assert_close(gradient, expected[1], bounds[1], "the gradient")
@@ -64,17 +65,62 @@ def test_labels_of_any_dtype_leave_the_result_in_float32(device, rng, kind):
     check(device.call, "cross_entropy", logits, rng.integers(5, size=67).astype(kind))
 
 
+def pair_for(rng, loss, shape, dtype, scale=1):
+    """Predictions and targets that mean something to an element-wise loss."""
+    predictions = normal(rng, shape, dtype, scale)
+    if loss == "poisson":
+        return np.abs(predictions), rng.poisson(2, shape).astype(dtype)
+    if loss in ("binary_crossentropy", "perceptron"):
+        labels = rng.choice([0, 1, 0, 1, 0.25 * (loss != "perceptron")], shape)
+        return predictions, labels.astype(dtype)
+    return predictions, normal(rng, shape, dtype, 3)
+
+
+@pytest.mark.parametrize("loss", ELEMENTWISE)
 @seeded(30, 10)
-def test_mse(draw, device, dtype):
+def test_elementwise_losses(draw, device, dtype, loss):
     shape = (*draw.batch(1), draw.size(300, 1))
-    check(draw.call, "mse", draw.normal(shape, dtype), draw.normal(shape, dtype, 3))
+    options = {"delta": draw.pick(1, 0.25, 3)} if loss == "huber" else {}
+    check(draw.call, loss, *pair_for(draw.rng, loss, shape, dtype, draw.pick(1, 10)), **options)
+
+
+@pytest.mark.parametrize(
+    ("loss", "prediction", "target", "value", "slope"),
+    [
+        ("binary_crossentropy", -200, 1, 200, -1),
+        ("binary_crossentropy", 3e7, 0, 3e7, 1),
+        ("binary_crossentropy", np.inf, 1, 0, 0),
+        ("binary_crossentropy", -30, 0, math.exp(-30), math.exp(-30)),
+        ("perceptron", 0, 0, 0, 1),
+        ("perceptron", 0, 1, 0, 0),
+        ("perceptron", -3, 1, 3, -1),
+        ("mae", 2, 2, 0, 0),
+        ("huber", 1e30, 0, 1e30, 1),
+        ("huber", 0.5, 1, 0.125, -0.5),
+        ("poisson", 0, 0, 0, 1),
+        ("poisson", 0, 2, -2 * math.log(1e-7), 1 - 2e7),
+    ],
+)
+def test_edges_of_elementwise_losses(device, loss, prediction, target, value, slope):
+    arrays = np.full(67, prediction, np.float32), np.full(67, target, np.float32)
+    for mean, gradient in device.call(both(loss), *arrays):
+        assert_close(mean, value, 2e-6 * value)
+        assert_close(gradient * 67, np.full(67, slope), 2e-6 * abs(slope))
+
+
+@pytest.mark.parametrize("delta", [0, -1, np.nan, np.inf])
+def test_a_bad_delta_is_refused(delta):
+    for function in FUNCTIONS["huber"]:
+        with pytest.raises(ValueError, match="delta must be"):
+            function([1.0], [2.0], delta)
 
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("columns", [1, 3, 131, 50_001])
-def test_mse_of_many_values(device, dtype, rng, columns):
+@pytest.mark.parametrize("loss", ELEMENTWISE)
+def test_elementwise_losses_of_many_values(device, dtype, rng, columns, loss):
     shape = (1 + device.size(200_000, 3000) // columns, columns)
-    check(device.call, "mse", normal(rng, shape, dtype), normal(rng, shape, dtype))
+    check(device.call, loss, *pair_for(rng, loss, shape, dtype))
 
 
 @pytest.mark.parametrize(("loss", "each"), [("cross_entropy", math.log(2)), ("mse", 0.01)])
