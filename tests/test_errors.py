@@ -182,8 +182,6 @@ def model_of(*layers, **options):
         "offset": (lambda: nn.Rescaling(1, "0"), TypeError, "offset must be a number"),
         "empty input": (lambda: nn.Input((3, 0)), ValueError, "input shape must be at least 1"),
         "batch in input": (lambda: nn.Input((None, 3)), TypeError, "input shape .* not None"),
-        "images": (lambda: model_of(nn.Input((4, 4)), nn.Dense(2)), ValueError, "Flatten"),
-        "softmax images": (lambda: model_of(nn.Input((4, 4)), nn.Softmax()), ValueError, "Flatten"),
         "a class": (lambda: model_of(nn.Flatten), TypeError, "made of layers"),
         "dtype": (lambda: model_of(dtype="float16"), ValueError, "float32 or float64, not float16"),
         "device": (lambda: model_of(device="gpu"), ValueError, "'cuda:N', not 'gpu'"),

@@ -87,7 +87,7 @@ class Graph:
             network = self._networks[loss, training] = self._ending_before(left_out, training)
         return network
 
-    def require_trainable(self, loss: str = "own") -> None:
+    def require_trainable(self, loss: str) -> None:
         """Raises unless `loss` can train every layer that is not frozen, and there is one."""
         if self._latest_change is Layer._latest_change and loss in self._trainable_with:
             return

@@ -162,7 +162,7 @@ class Normalization(Layer):
 
     def _spread_out(self, shape: Shape) -> list[Array]:
         """The statistics, shaped to broadcast over the chosen columns of examples of `shape`."""
-        sizes = (*shape[:-1], len(np.arange(shape[-1])[self._chosen(shape)]))
+        sizes = shape if self.columns is None else (*shape[:-1], len(self._chosen(shape)))
         kept = self._kept_axes(shape)
         needed = tuple(sizes[axis - 1] for axis in kept)
         padded = [size if axis in kept else 1 for axis, size in enumerate(sizes, 1)]
