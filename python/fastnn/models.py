@@ -16,22 +16,24 @@ from fastnn._device import Array, Device
 from fastnn._epochs import Epochs, Feed, History
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
+from fastnn._keeping import Keeping
 from fastnn._labelling import add_targets, add_weights, weighted_by_class
 from fastnn._scores import Metrics, Scores, as_result
-from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, Stack, builds
+from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, builds
 from fastnn._targets import ShapeMismatch
 from fastnn._training import Trainer
 from fastnn.layers import Layer
 
 if TYPE_CHECKING:
     from fastnn.callbacks import Callback
+    from fastnn.saving._atomic import FilePath
 
-__all__ = ["History", "Sequential"]
+__all__ = ["History", "Sequential", "load_model"]
 
 _NO_METRICS = Metrics()
 
 
-class Sequential(Stack):
+class Sequential(Keeping):
     """Layers applied one after another.
 
     The model builds on its first data, or at once if it starts with `Input`. Layers that are
@@ -288,6 +290,13 @@ class Sequential(Stack):
     def _move_state(self, target: Device, parameters: list[Array]) -> None:
         if optimizer := self._bound_optimizer():
             optimizer._follow(parameters, target)
+
+
+def load_model(filepath: FilePath, **options: Any) -> Sequential:
+    """Keras's name for `nn.load`."""
+    from fastnn.saving import load
+
+    return load(filepath, **options)
 
 
 def _batch_size(value: int | None, name: str = "batch_size", default: int = 32) -> int:

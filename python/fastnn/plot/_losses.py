@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Final
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +19,12 @@ from fastnn._device import Array
 from fastnn.models import History, Sequential
 from fastnn.plot._canvas import PLAIN, canvas, colors, legend, new_figure, shorten
 
-_PARTS: Final = ("", "training", "-"), ("val_", "validation", "--")
+_PARTS: list[tuple[str, str, Literal["-", "--"]]] = [
+    ("", "training", "-"),
+    ("val_", "validation", "--"),
+]
+_Run = dict[str, tuple[Array, Sequence[float]]]
+"""Each score's epochs, from 1, and its values."""
 
 
 def learning_curves(
@@ -62,25 +67,37 @@ def learning_curves(
     return figure
 
 
-def _runs(history: object) -> dict[str, Mapping[str, Sequence[float]]]:
-    table = getattr(history, "history", history)
-    if not isinstance(table, Mapping):
+def _runs(history: object) -> dict[str, _Run]:
+    if not isinstance(history, (History, Mapping)):
         raise TypeError(f"history must be what fit returned, not a {type(history).__name__}")
-    runs: dict[str, Any] = {str(name): getattr(run, "history", run) for name, run in table.items()}
-    return runs if all(isinstance(run, Mapping) for run in runs.values()) else {"": table}
+    named = history if isinstance(history, Mapping) else {"": history}
+    if not all(isinstance(run, (History, Mapping)) for run in named.values()):
+        named = {"": history}
+    return {str(name): _points(run) for name, run in named.items()}
 
 
-def _draw_metric(ax: Axes, runs: dict[str, Mapping[str, Sequence[float]]], name: str) -> None:
+def _points(run: History | Mapping[str, Sequence[float]]) -> _Run:
+    points = {}
+    for name, values in (run.history if isinstance(run, History) else run).items():
+        epochs: Sequence[int] = ()
+        if isinstance(run, History):
+            epochs = run.validation_epoch if name.startswith("val_") else run.epoch
+        if len(epochs) != len(values):
+            epochs = range(len(values))
+        points[name] = np.add(epochs, 1), values
+    return points
+
+
+def _draw_metric(ax: Axes, runs: dict[str, _Run], name: str) -> None:
     """One run's parts differ in colour. Several runs do, and their parts in line style."""
     palette, styles = colors(max(len(runs), 2)), {}
     entries: dict[str, Line2D] = {}
     for index, (title, run) in enumerate(runs.items()):
         for part, (prefix, part_name, style) in enumerate(_PARTS):
-            values = run.get(prefix + name, ())
+            epochs, values = run.get(prefix + name, ((), ()))
             if len(values):
                 color = palette[index if len(runs) > 1 else part]
                 marker = "." if len(values) <= 30 else ""
-                epochs = np.arange(len(values)) + 1
                 (line,) = ax.plot(epochs, values, linestyle=style, marker=marker, color=color)
                 entries.setdefault(title if len(runs) > 1 else part_name, line)
                 styles[part_name] = Line2D([], [], color="gray", linestyle=style)
@@ -176,7 +193,7 @@ def _plane(
 ) -> tuple[list[list[Array]], list[float], list[str]]:
     """Two directions with an array for each of `weights`, the model's place, and axis titles."""
     owners = [layer for layer in model.layers for _ in layer.weights]
-    free = [index for index, layer in enumerate(owners) if getattr(layer, "trainable", True)]
+    free = [index for index, layer in enumerate(owners) if layer.trainable]
     count = sum(weights[index].size for index in free)
     if count < 2:
         raise ValueError(f"a surface needs two trainable weights, but the model has {count}")
