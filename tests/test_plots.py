@@ -83,6 +83,27 @@ def test_learning_curves_hold_the_history():
             assert [line.get_linestyle() for line in ax.lines] == ["-", "--"]
 
 
+def test_learning_curves_place_each_score_at_its_epoch():
+    options = {"initial_epoch": 4, "validation_split": 0.2, "validation_freq": 2, "verbose": 0}
+    figure = plot.learning_curves(trained().fit(X, Y, epochs=8, **options), "loss")
+    assert [list(line.get_xdata()) for line in figure.axes[0].lines] == [[5, 6, 7, 8], [6, 8]]
+
+
+def test_a_boundary_stays_where_a_logarithm_is_defined():
+    logarithm = nn.Normalization(transform="log", mean=0, variance=1)
+    model = nn.Sequential([logarithm, nn.Dense(3)], seed=0)
+    assert plot.decision_boundary(model, np.exp(X), Y, steps=9).axes[0].get_xlim()[0] > 0
+
+
+def test_a_surface_leaves_frozen_layers_still(monkeypatch):
+    model, seen = trained(), []
+    model.layers[0].trainable = False
+    monkeypatch.setattr(nn.Sequential, "set_weights", lambda self, weights: seen.append(weights))
+    plot.loss_surface(model, X, Y, steps=2)
+    moved = [(a != b).any() for a, b in zip(seen[-1], model.parameters, strict=True)]
+    assert moved == [False, False, True, True]
+
+
 def test_confusion_matrices_hold_the_counts():
     report = classification_report([0, 0, 0, 2], np.eye(3)[[0, 2, 2, 2]])
     shown = plot.confusion_matrix(report, normalize=True).axes[0].images[0].get_array()

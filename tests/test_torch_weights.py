@@ -1,5 +1,7 @@
 """State dicts in PyTorch's layout land in the right layers, the right way round."""
 
+from collections import OrderedDict
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -37,7 +39,9 @@ def test_numbered_modules_load_in_any_order(device, rng, pattern, arrange):
 def test_named_modules_keep_their_order_or_must_be_listed(rng):
     names = ["input", "hidden", "output"]
     state, model = linears(rng, names), squares(3)
-    model.load_torch_state_dict(state)
+    with pytest.raises(ValueError, match="may have lost PyTorch's order"):
+        model.load_torch_state_dict(state)
+    model.load_torch_state_dict(OrderedDict(state))
     assert_computes(model, state, names)
     state, model = dict(sorted(state.items())), squares(3)
     with pytest.raises(ValueError, match=r"'hidden.weight' and 'input.weight'.*modules="):
@@ -52,7 +56,7 @@ def test_embedding_layer_norm_and_no_bias(rng):
         rng.normal(size=(2, 3)),
         rng.random((2, 3)),
     )
-    state = {"ids.weight": table, "out.weight": kernel, "norm.weight": gamma, "norm.bias": beta}
+    state = {"ids.weight": table, "head.weight": kernel, "norm.weight": gamma, "norm.bias": beta}
     layers = [nn.Embedding(3, 3), nn.LayerNormalization(epsilon=1e-5), nn.Dense(2, use_bias=False)]
     model = nn.Sequential([nn.Input((1,)), *layers])
     model.load_torch_state_dict(state)

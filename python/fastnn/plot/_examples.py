@@ -126,7 +126,9 @@ def decision_boundary(
     labels = read_labels(y, read_outputs(model.predict(points), from_logits))
     low, high = points.min(axis=0), points.max(axis=0)
     margin = np.where(high > low, 0.08 * (high - low), 1)
-    across, up = np.linspace(low - margin, high + margin, steps).T
+    if not any(getattr(layer, "transform", None) for layer in model.layers):
+        low -= margin  # but below the data, a logarithm or a root may be undefined
+    across, up = np.linspace(low, high + margin, steps).T
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     outputs = read_outputs(model.predict(grid), from_logits)
     names = [shorten(name) for name in names_for(class_names, outputs.scores.shape[1])]

@@ -89,7 +89,8 @@ def _type(dtype: Any) -> int:
 
 
 def _activate(graph: _Builder, x: str, activation: str) -> str:
-    # ONNX Runtime has no float64 LeakyRelu or Erf.
+    # ONNX Runtime has no float64 LeakyRelu or Erf, and 1.15 fuses x * Sigmoid(x) into an operator
+    # that has no float64 either.
     is_single = graph.dtype == FLOAT32
     match activation:
         case "linear":
@@ -98,8 +99,10 @@ def _activate(graph: _Builder, x: str, activation: str) -> str:
             return graph("Softmax", x, axis=-1)
         case "step":
             return graph.cast(graph("GreaterOrEqual", x, 0.0), graph.dtype)
-        case "silu":
+        case "silu" if is_single:
             return graph("Mul", x, graph("Sigmoid", x))
+        case "silu":
+            return graph("Div", x, graph("Add", graph("Exp", graph("Neg", x)), 1.0))
         case "leaky_relu" if is_single:
             return graph("LeakyRelu", x, alpha=LEAK)
         case "leaky_relu":

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from fastnn.saving._format import LEAK
 _PARTS = "weight", "bias"
 _ADVICE = "list PyTorch's modules in the order of this model's layers, as modules=[...]"
 _Module = dict[str, Array]
+_Order = Literal["kept", "likely", "lost"]
 
 
 def load_state_dict(
@@ -34,7 +36,7 @@ def load_state_dict(
     layers = [layer for layer in model.layers if layer.weights]
     modules = _modules(state_dict, np.dtype(model.dtype))
     if names is None:
-        names = _match(layers, modules, _has_own_order(state_dict, modules))
+        names = _match(layers, modules, _order_of(state_dict, modules))
     elif isinstance(names, str) or not len(layers) == len(names) == len(set(names)):
         raise ValueError(
             f"modules must name a different module for each of the {len(layers)} layers "
@@ -84,19 +86,21 @@ def _modules(state_dict: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, _
     return modules
 
 
-def _has_own_order(state_dict: Mapping[str, Any], modules: dict[str, _Module]) -> bool:
-    """PyTorch puts each weight before its bias. Files tend to sort the keys."""
-    keys = list(state_dict)
-    return keys != sorted(keys) and all(next(iter(m)) == "weight" for m in modules.values())
+def _order_of(state_dict: Mapping[str, Any], modules: dict[str, _Module]) -> _Order:
+    """PyTorch puts each bias right after its weight. Reading a file sorts or scrambles the keys."""
+    own = [_key(name, part) for name, found in modules.items() for part in _PARTS if part in found]
+    if list(state_dict) != own:
+        return "lost"
+    return "kept" if isinstance(state_dict, OrderedDict) else "likely"
 
 
-def _match(layers: Sequence[Layer], modules: dict[str, _Module], has_order: bool) -> list[str]:
+def _match(layers: Sequence[Layer], modules: dict[str, _Module], order: _Order) -> list[str]:
     """A module for each layer. Matrices and vectors are each taken in their own order."""
     shapes = {
         name: module["weight"].shape for name, module in modules.items() if "weight" in module
     }
     queues = {
-        rank: iter(_in_order({n: s for n, s in shapes.items() if len(s) == rank}, has_order))
+        rank: iter(_in_order({n: s for n, s in shapes.items() if len(s) == rank}, order))
         for rank in (1, 2)
     }
     names = []
@@ -111,18 +115,18 @@ def _match(layers: Sequence[Layer], modules: dict[str, _Module], has_order: bool
     return names
 
 
-def _in_order(shapes: dict[str, tuple[int, ...]], has_order: bool) -> list[str]:
+def _in_order(shapes: dict[str, tuple[int, ...]], order: _Order) -> list[str]:
     """By their numbers where names differ in nothing else, so "2" comes before "10"."""
     pieces = {name: re.split(r"([0-9]+)", name) for name in shapes}
     words = {name: tuple(parts[::2]) for name, parts in pieces.items()}
-    if has_order and len(set(words.values())) > 1:
-        return list(shapes)
     for first, second in itertools.combinations(shapes, 2):
-        if words[first] != words[second] and shapes[first] == shapes[second]:
+        if order != "kept" and words[first] != words[second] and shapes[first] == shapes[second]:
             raise ValueError(
                 f"{_key(first, 'weight')!r} and {_key(second, 'weight')!r} have one shape, and "
-                f"the keys are sorted, which hides their order: {_ADVICE}"
+                f"this dict may have lost PyTorch's order: {_ADVICE}"
             )
+    if order != "lost" and len(set(words.values())) > 1:
+        return list(shapes)
     return sorted(shapes, key=lambda n: [int(p) if i % 2 else p for i, p in enumerate(pieces[n])])
 
 
