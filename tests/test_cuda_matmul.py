@@ -162,18 +162,25 @@ def test_activation_and_slope(name, activation, cols):
     sums, slack = kernel.reference(a, b)
     code, kept_bias = mm.ACTIVATIONS.index(activation), Matrix(bias)
     y = kernel.product(a, b, bias=kept_bias.data, activation=code)
-    assert_close(y, activate(activation, sums + bias), slack + kernel.slack(1))
+    # Only the exponential is steep enough to magnify the errors of the sums.
+    gain = np.maximum(1, activate_backward(activation, sums + bias, np.ones_like(sums)))
+    assert_close(y, activate(activation, sums + bias), gain * (slack + kernel.slack(1)))
     kept_y = Matrix(y)
     delta = kernel.product(a, b, finish="slope", activated=kept_y.data, activation=code)
-    assert_close(delta, activate_backward(activation, sums + bias, sums), slack * (2 + abs(sums)))
+    expected = activate_backward(activation, sums + bias, sums)
+    assert_close(delta, expected, gain * slack * (2 + abs(sums)))
 
 
-RATE, BETA1, BETA2, EPSILON = 0.125, 0.75, 0.875, 0.5
+RATE, BETA1, BETA2, EPSILON, KEPT = 0.125, 0.75, 0.875, 0.5, 0.9375
 
 
 def updated(rule, gradient, weight, first, second):
     weight, first, second = (x.astype(np.float64) for x in (weight, first, second))
-    if rule == "adam":
+    if rule == "rmsprop":
+        first = BETA2 * first + (1 - BETA2) * gradient**2
+        gradient = gradient / (np.sqrt(first) + EPSILON)
+    elif rule in ("adam", "adamw"):
+        weight = KEPT * weight if rule == "adamw" else weight
         first = BETA1 * first + (1 - BETA1) * gradient
         second = BETA2 * second + (1 - BETA2) * gradient**2
         gradient = first / (np.sqrt(second) + EPSILON)
@@ -187,8 +194,8 @@ def check_update(kernel, rule, m, k, n, skip=False, **fields):
     a, b = kernel.normal(m, k) / 4, kernel.normal(k, n) / 4
     before = [np.abs(kernel.normal(rows, n)) for rows in (m, m, m, 1, 1, 1)]
     weight, *slots, bias, bias_first, bias_second = state = [Matrix(x) for x in before]
-    step = np.array([RATE, BETA1, 1 - BETA1, BETA2, 1 - BETA2, EPSILON, 0], kernel.dtype)
-    step[-1:].view(np.int32)[0] = skip
+    coefficients = RATE, BETA1, 1 - BETA1, BETA2, 1 - BETA2, EPSILON, KEPT
+    step = mm.step_state(coefficients, skip, kernel.dtype)
     kept_a, kept_b, kept_step = Matrix(a, "cols"), Matrix(b), Matrix(step)
     kernel.run(
         kept_a.tensor,

@@ -51,11 +51,10 @@ def native_epoch(model, device, x, y, batch, progress=None):
     """One epoch as the back end leaves it, which `fit` would undo after a failure."""
     gpu, parameters = _gpu.get_gpu(0), model.parameters
     slots = [[gpu.zeros(p.shape, p.dtype) for p in parameters]]
-    examples = device.put(x), device.put(y), None, "cross_entropy", True, None
-    step = "momentum", 0.01, 0.8, 0, 0, 0
-    return model._graph.whole.train(
-        gpu.place(), parameters, *examples, batch, step, slots, progress
-    )
+    rows = device.put(x), device.put(y), None, None
+    objective, step = ("cross_entropy", 1, True, False), ("momentum", 0.01, 0.8, 0, 0, 0, 0)
+    training = None, 0, batch, step, None, 0, slots, None, progress
+    return model._graph.whole.train(gpu.place(), parameters, rows, objective, *training)
 
 
 @pytest.mark.parametrize("optimizer", networks.OPTIMIZERS)

@@ -14,6 +14,7 @@ from reference import assert_close, assert_identical
 BATCH = 3
 GROUP = 32 * BATCH
 ROWS = 8 * GROUP + 2 * BATCH + 1  # one direct group, seven replays, and a short group and batch
+OBJECTIVE = "cross_entropy", 1, True, False
 
 
 @pytest.fixture(autouse=True, params=["plain", "fused"])
@@ -41,11 +42,10 @@ def native_epoch(model, cuda, x, y, seed=None, progress=None):
     """One epoch as the back end leaves it, which `fit` would undo after a failure."""
     gpu, parameters = _gpu.get_gpu(0), model.parameters
     slots = [[gpu.zeros(p.shape, p.dtype) for p in parameters] for _ in range(2)]
-    examples = cuda.put(x), cuda.put(y), None, "cross_entropy", True, seed
-    step = "adam", 0.01, 0.9, 0.999, 1e-8, 0
-    return model._graph.whole.train(
-        gpu.place(), parameters, *examples, BATCH, step, slots, progress
-    )
+    rows = cuda.put(x), cuda.put(y), None, None
+    step = "adam", 0.01, 0.9, 0.999, 1e-8, 0, 0
+    training = seed, 0, BATCH, step, None, 0, slots, None, progress
+    return model._graph.whole.train(gpu.place(), parameters, rows, OBJECTIVE, *training)
 
 
 def assert_weights(model, expected):
@@ -58,7 +58,7 @@ def test_replayed_steps_match_the_reference(cuda, data):
     model = make_model(cuda)
     expected = reference.Trainer(model)
     scores = expected.epoch(*data, BATCH, _cpu.shuffled(ROWS, 7, 0, ROWS))
-    status, loss, correct = native_epoch(model, cuda, *data, seed=7)
+    status, loss, correct, *_ = native_epoch(model, cuda, *data, seed=7)
     assert status == "ok"
     assert_close(loss / ROWS, scores["loss"], 1e-12)
     assert correct == round(scores["accuracy"] * ROWS)
@@ -175,9 +175,9 @@ def test_order_of_calls_in_an_epoch(cuda, data, record, legacy, fused):
     stream = cuda.xp.cuda.Stream.null if legacy else cuda.xp.cuda.Stream(non_blocking=True)
     with stream:
         model = make_model(cuda)
-        rows = *map(cuda.put, data), None, "cross_entropy", False, 0, BATCH
-        step = "sgd", 0.1, 0, 0, 0, 0
-        calls = record(model._graph.whole, "train", model.parameters, *rows, step, [], None)
+        rows = *map(cuda.put, data), None, None
+        training = 0, 0, BATCH, ("sgd", 0.1, 0, 0, 0, 0, 0), None, 0, [], None, None
+        calls = record(model._graph.whole, "train", model.parameters, rows, OBJECTIVE, *training)
     names = [call.name for call in calls]
     begin, end = names.index("cudaStreamBeginCapture"), names.index("cudaStreamEndCapture")
     launch = "cudaLaunchKernelEx"
@@ -218,6 +218,6 @@ def test_memory_to_predict_does_not_grow_with_the_rows(cuda, record):
 
 def test_an_operation_only_enqueues(cuda, record):
     x, labels = cuda.put(np.zeros((5, 4))), cuda.put(np.zeros(5, np.int64))
-    calls = record(_gpu.get_gpu(0).native, "loss", "cross_entropy", x, labels, None, x)
+    calls = record(_gpu.get_gpu(0).native, "loss", OBJECTIVE, x, labels, None, x)
     work = [call.name for call in calls if "stream" in call.details]
     assert work == ["cudaLaunchKernelEx"]

@@ -45,12 +45,12 @@ void run_softmax(const Context& context, const Tensor& x, const Tensor& gradient
   softmax(CallerStream(context), x, gradient, out);
 }
 
-void run_loss(const Context& context, Loss loss, const Tensor& predictions, const Tensor& targets,
-              const Tensor& mean, const Tensor& gradient) {
+void run_loss(const Context& context, const Objective& objective, const Tensor& predictions,
+              const Tensor& targets, const Tensor& mean, const Tensor& gradient) {
   const CallerStream stream(context);
   const Index room = mean.data ? most_scores(stream.card, predictions.rows, predictions.cols) : 0;
   Score* scores = allocate(context, [&](Arena& arena) { return arena.take<Score>(room); });
-  const Index count = score(stream, {.objective = {loss, false},
+  const Index count = score(stream, {.objective = {objective.loss, objective.delta},
                                      .predictions = predictions,
                                      .targets = targets,
                                      .gradient = gradient,
@@ -60,8 +60,8 @@ void run_loss(const Context& context, Loss loss, const Tensor& predictions, cons
 }
 
 void run_update(const Context& context, const Optimizer& optimizer, const Tensor& parameter,
-                const Tensor& gradient, const Tensor* slots) {
-  update(CallerStream(context), optimizer, parameter, gradient, slots);
+                const Tensor& gradient, double scale, const Tensor* slots) {
+  update(CallerStream(context), optimizer, parameter, gradient, scale, slots);
 }
 
 }  // namespace

@@ -18,8 +18,7 @@ struct StepState {
 struct Tally {
   int bad_features;
   int diverged;  // a loss or a parameter is not finite
-  double loss;
-  Index correct;
+  Scores scores;
 };
 
 inline Outcome to_outcome(const Tally& tally, bool interrupted) {
@@ -27,7 +26,7 @@ inline Outcome to_outcome(const Tally& tally, bool interrupted) {
                         : tally.bad_features ? Status::bad_features
                         : tally.diverged     ? Status::diverged
                                              : Status::ok;
-  return {status, tally.loss, tally.correct};
+  return {status, tally.scores};
 }
 
 }  // namespace fastnn::cuda

@@ -11,8 +11,8 @@ from cuda_kernels import cupy, enqueue, library
 DTYPES = ["float32", "float64"]
 PRECISIONS = ["full", "tf32", "bf16"]
 FINISHES = ["activate", "slope", "gradient", "update"]
-ACTIVATIONS = ["linear", "relu", "sigmoid", "tanh", "step"]
-RULES = ["sgd", "momentum", "nesterov", "adam"]
+ACTIVATIONS = ["linear", "relu", "leaky_relu", "sigmoid", "tanh", "exponential", "step"]
+RULES = ["sgd", "momentum", "nesterov", "rmsprop", "adam", "adamw"]
 CORES = ["float32", "float64", "tf32", "bf16"]
 
 
@@ -69,6 +69,14 @@ class Method(Structure):
         *_fields(c_int, "tile stages parts"),
         *_fields(c_bool, "cluster crosses"),
     )
+
+
+def step_state(coefficients, skip, dtype):
+    """The bytes of a StepState, as an array of `dtype`."""
+    fields = [("coefficients", dtype, len(coefficients)), ("penalty", "f8"), ("skip", "i4")]
+    state = np.zeros(1, np.dtype(fields, align=True))
+    state[0] = coefficients, 1, skip
+    return state.view(dtype)
 
 
 def card():

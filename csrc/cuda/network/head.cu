@@ -71,11 +71,11 @@ __device__ __forceinline__ Score score_rows(const LossJob<T>& job, int rows) {
                        .packs = real && lane < outputs};
   Score mine{};
   if (job.objective.loss != Loss::cross_entropy) {
-    elementwise_row(job, share, mine);
+    elementwise_row<true>(job, share, mine);
   } else if (job.labels) {
-    cross_entropy_row<Label<P>>(job, share, mine);
+    cross_entropy_row<true, Label<P>>(job, share, mine);
   } else {
-    cross_entropy_row<Distribution<P>>(job, share, mine);
+    cross_entropy_row<true, Distribution<P>>(job, share, mine);
   }
   return mine;
 }
@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(kThreads) head_kernel(const __grid_constant__ 
       if (r < rows) head.input_delta[(first + r) * inputs + input] = delta[r];
     }
   }
-  if (threadIdx.x < kWarp) report(head.loss, mine, kWarp, failed);
+  if (threadIdx.x < kWarp) report<true>(head.loss, mine, kWarp, failed);
 }
 
 std::size_t shared_bytes(const Tensor& kernel) {

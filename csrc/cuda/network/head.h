@@ -11,7 +11,7 @@ bool suits_head(const Card& card, const Matmul& forward);
 
 // Does what `forward`, score() and `back` would, but in full precision and without storing the
 // predictions. `back` is the layer's Finish::slope product, and may be null. Operands are
-// contiguous. Returns how many scores it writes.
+// contiguous, and the scoring is_plain(). Returns how many scores it writes.
 Index run_head(const Stream& stream, const Matmul& forward, const Scoring& scoring,
                const Matmul* back);
 

@@ -1,4 +1,5 @@
 // Running a network without changing it: predict, evaluate, forward and backward.
+#include "cuda/network/descent.h"
 #include "cuda/network/ledger.h"
 #include "cuda/network/network.h"
 #include "cuda/network/passes.h"
@@ -33,28 +34,37 @@ Outcome run_forward(const Context& context, const Plan& plan, const Examples& ex
 
   Tally* tally;
   Score* scores;
-  char* targets;
+  char *targets, *weights;
+  const Parameters penalized = objective ? penalized_kernels(plan) : Parameters{};
+  const Index room = greatest(most_scores(stream.card, chunk, passes.width(last)),
+                              sweep_blocks(stream.card, plan.dtype, penalized));
   allocate(context, [&](Arena& arena) {
     tally = arena.take<Tally>(1);
-    scores = arena.take<Score>(objective ? most_scores(stream.card, chunk, passes.width(last)) : 0);
+    scores = arena.take<Score>(objective ? room : 0);
     targets = arena.take<char>(chunk * target_bytes(examples));
+    weights = arena.take<char>(chunk * weight_bytes(examples));
     if (!values[0].data) {
       passes.set_value(0, arena.take<char>(chunk * passes.width(0) * item_bytes(plan.dtype)));
     }
     passes.lay_out(arena, {chunk, examples.count % chunk});
   });
   fill_zero(stream, tally, sizeof(Tally));
+  if (!penalized.empty()) {
+    add_scores(stream, tally, scores,
+               score_penalties(stream, plan.dtype, penalized, {examples.count, scores}));
+  }
 
   Pacer pacer(context);
   for (Index first = 0; first < examples.count; first += chunk) {
     if (first > 0 && !pacer.proceed(stream, first)) break;
     const Index rows = least(chunk, examples.count - first);
     aim_at(first);
-    passes.begin(rows);
+    passes.begin({rows, {.seed = plan.noise, .first_row = first}, &tally->bad_features});
     gather(stream, plan, examples,
            {.first = first,
             .features = passes.value(0),
             .targets = targets,
+            .weights = weights,
             .bad_features = &tally->bad_features,
             .rows_per_flag = rows});
     passes.forward(stream);
@@ -62,6 +72,7 @@ Outcome run_forward(const Context& context, const Plan& plan, const Examples& ex
     const Index count = score(stream, {.objective = *objective,
                                        .predictions = passes.value(last),
                                        .targets = gathered_targets(examples, targets, 0, rows),
+                                       .weights = examples.weights.data ? weights : nullptr,
                                        .scores = scores});
     add_scores(stream, tally, scores, count);
   }
@@ -101,11 +112,10 @@ void backward(const Context& context, const Plan& plan, const Tensor* values,
   if (activation == Activation::linear) passes.set_delta(last, gradient.data);
   allocate(context, [&](Arena& arena) { passes.lay_out(arena, {rows}); });
 
-  passes.begin(rows);
-  if (activation != Activation::linear) {
-    apply_slope(stream, activation, passes.value(last), gradient, 1, passes.delta(last));
-  }
+  passes.begin({rows, {.seed = plan.noise}});
+  if (activation != Activation::linear) passes.take_gradient(stream, gradient);
   passes.backward(stream);
+  add_penalty_gradients(stream, plan.dtype, penalized_kernels(plan, gradients));
   if (plan.scale != 1) {
     activate(stream, Activation::linear, input_gradient, plan.scale, kNoOffset, input_gradient);
   }

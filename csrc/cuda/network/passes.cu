@@ -6,7 +6,9 @@
 #include <string_view>
 
 #include "cuda/network/head.h"
+#include "cuda/ops/column_sums.h"
 #include "cuda/ops/elementwise.h"
+#include "cuda/ops/normalization.h"
 #include "cuda/ops/softmax.h"
 #include "cuda/tensors.h"
 
@@ -17,15 +19,16 @@ namespace {
 int first_delta(const Plan& plan, const Sink& sink) {
   if (sink.stores) return 0;
   int stage = 0;
-  while (stage < plan.stage_count &&
-         !(sink.training && plan.stages[stage].kind == StageKind::dense)) {
-    ++stage;
-  }
+  while (stage < plan.stage_count && !(sink.training && plan.stages[stage].learns())) ++stage;
   return stage + 1;
 }
 
 void* data_at(const Tensor* parameters, int position) {
   return position == kAbsent ? nullptr : parameters[position].data;
+}
+
+Tensor by_position(const Tensor& x, Index positions) {
+  return contiguous(x.data, x.dtype, x.rows * positions, x.cols / positions);
 }
 
 // The head and the early reading of operands have not run on a card, so they must be asked for.
@@ -51,46 +54,69 @@ Index Passes::width(int boundary) const {
 }
 
 Tensor Passes::view(const Matrix& matrix, Index cols) const {
-  return contiguous(matrix.data, plan_.dtype, rows_, cols);
+  return contiguous(matrix.data, plan_.dtype, batch_.rows, cols);
 }
 
 Activation Passes::activation_at(int boundary) const {
   return boundary == 0 ? Activation::linear : plan_.stages[boundary - 1].activation;
 }
 
+Tensor Passes::value_for(int s, int boundary) const {
+  return by_position(value(boundary), plan_.stages[s].positions);
+}
+
+Tensor Passes::delta_for(int s, int boundary) const {
+  return by_position(delta(boundary), plan_.stages[s].positions);
+}
+
+Packed* Passes::packed_for(int s, int reader, Matrix& matrix) {
+  const bool same_shape =
+      reader >= 0 && reader < last() && plan_.stages[reader].positions == plan_.stages[s].positions;
+  return same_shape ? &matrix.packed : nullptr;
+}
+
+bool Passes::updates(const Stage& stage) const {
+  return sink_.training && updates_in_product(stage, *sink_.training);
+}
+
+Embedding Passes::embedding(int s) const {
+  const Stage& stage = plan_.stages[s];
+  return {value(s), plan_.parameters[stage.kernel], stage.table, stage.outputs};
+}
+
 Matmul Passes::forward_product(int s) {
   const Stage& stage = plan_.stages[s];
-  return {.a = value(s),
+  return {.a = value_for(s, s),
           .b = plan_.parameters[stage.kernel],
-          .out = value(s + 1),
+          .out = value_for(s, s + 1),
           .precision = plan_.precision,
           .finish = Finish::activate,
           .bias = data_at(plan_.parameters, stage.bias),
           .activation = stage.activation,
           .a_packed = &values_[s].packed,
           .b_packed = &kernels_[s],
-          .out_packed = &values_[s + 1].packed};
+          .out_packed = packed_for(s, s + 1, values_[s + 1])};
 }
 
 Matmul Passes::delta_product(int s) {
-  return {.a = delta(s + 1),
+  return {.a = delta_for(s, s + 1),
           .b = transposed(plan_.parameters[plan_.stages[s].kernel]),
-          .out = delta(s),
+          .out = delta_for(s, s),
           .precision = plan_.precision,
           .finish = Finish::slope,
           .activation = activation_at(s),
           .activated = values_[s].data,
           .a_packed = &deltas_[s + 1].packed,
           .b_packed = &kernels_[s],
-          .out_packed = &deltas_[s].packed};
+          .out_packed = packed_for(s, s - 1, deltas_[s])};
 }
 
 Matmul Passes::parameter_product(int s, const void* step) {
   const Stage& stage = plan_.stages[s];
-  const Training* training = sink_.training;
+  const Training* training = updates(stage) ? sink_.training : nullptr;
   const Tensor* outputs = training ? plan_.parameters : sink_.gradients;
-  Matmul product{.a = transposed(value(s)),
-                 .b = delta(s + 1),
+  Matmul product{.a = transposed(value_for(s, s)),
+                 .b = delta_for(s, s + 1),
                  .out = outputs[stage.kernel],
                  .precision = plan_.precision,
                  .finish = training ? Finish::update : Finish::gradient,
@@ -119,12 +145,19 @@ void Passes::lay_out(Arena& arena, std::initializer_list<Index> batch_sizes) {
   };
   for (const Index rows : batch_sizes) {
     if (rows == 0) continue;
-    begin(rows);
+    begin({rows});
     for (int s = 0; s < last(); ++s) {
-      if (plan_.stages[s].kind != StageKind::dense) continue;
-      measure(forward_product(s));
-      if (has_delta(s)) measure(delta_product(s));
-      if (has_delta(s + 1)) measure(parameter_product(s, nullptr));
+      const Stage& stage = plan_.stages[s];
+      const bool learns = stage.learns() && has_delta(s + 1);
+      if (stage.kind == StageKind::dense) {
+        measure(forward_product(s));
+        if (has_delta(s)) measure(delta_product(s));
+        if (learns) measure(parameter_product(s, nullptr));
+      } else if (learns) {
+        workspace = std::max(workspace, stage.kind == StageKind::affine
+                                            ? column_sums_workspace(card_, value_for(s, s))
+                                            : embedding_workspace(embedding(s)));
+      }
     }
   }
   workspace_ = arena.take<char>(Index(workspace));
@@ -139,9 +172,10 @@ void Passes::lay_out(Arena& arena, std::initializer_list<Index> batch_sizes) {
   }
 }
 
-void Passes::begin(Index rows) {
-  if (rows != rows_) forget_packed();
-  rows_ = rows;
+void Passes::begin(const Batch& batch) {
+  if (batch.rows != batch_.rows) forget_packed();
+  batch_ = batch;
+  known_delta_ = last();
   for (Matrix& matrix : values_) matrix.packed.fresh = false;
   for (Matrix& matrix : deltas_) matrix.packed.fresh = false;
 }
@@ -166,11 +200,25 @@ void Passes::push_forward(const Stream& stream, int s) {
     case StageKind::map:
       return activate(stream, stage.activation, value(s), stage.scale, stage.offset, value(s + 1));
     case StageKind::softmax:
-      return softmax(stream, value(s), {}, value(s + 1));
+      return softmax(stream, value_for(s, s), {}, value_for(s, s + 1));
+    case StageKind::curve:
+      return activate(stream, stage.curve, value(s), 1, kNoOffset, value(s + 1));
+    case StageKind::dropout:
+      return drop(stream, stage, batch_.noise, value(s), Activation::linear, {}, value(s + 1));
+    case StageKind::normalize:
+      return normalize(stream, stage, value(s), {}, value(s + 1), batch_.bad_features);
+    case StageKind::standardize:
+      return standardize(stream, stage.epsilon, value_for(s, s), value_for(s, s + 1));
+    case StageKind::affine:
+      return scale_columns(stream, value_for(s, s), plan_.parameters[stage.kernel].data,
+                           data_at(plan_.parameters, stage.bias), value_for(s, s + 1));
+    case StageKind::embedding:
+      return embed(stream, embedding(s), value(s + 1), batch_.bad_features);
   }
 }
 
-// From the delta after stage `s` to the one before it.
+// From the delta after stage `s` to the one before it. The cases that return have applied the slope
+// of the activation there.
 void Passes::pull_back(const Stream& stream, int s) {
   const Stage& stage = plan_.stages[s];
   const Activation activation = activation_at(s);
@@ -180,25 +228,48 @@ void Passes::pull_back(const Stream& stream, int s) {
       return run(stream, delta_product(s));
     case StageKind::map:
       return apply_slope(stream, activation, value(s), delta(s + 1), stage.scale, delta(s));
+    case StageKind::dropout:
+      return drop(stream, stage, batch_.noise, delta(s + 1), activation, value(s), delta(s));
+    case StageKind::standardize:
+      return standardize_slope(stream, stage.epsilon, activation, value_for(s, s),
+                               delta_for(s, s + 1), delta_for(s, s));
     case StageKind::softmax:
-      softmax_slope(stream, value(s + 1), delta(s + 1), delta(s));
-      if (activation == Activation::linear) return;
-      return apply_slope(stream, activation, value(s), delta(s), 1, delta(s));
+      softmax_slope(stream, value_for(s, s + 1), delta_for(s, s + 1), delta_for(s, s));
+      break;
+    case StageKind::curve:
+      activation_gradient(stream, stage.curve, value(s), delta(s + 1), delta(s));
+      break;
+    case StageKind::normalize:
+      normalize(stream, stage, value(s), delta(s + 1), delta(s), nullptr);
+      break;
+    case StageKind::affine:
+      scale_columns(stream, delta_for(s, s + 1), plan_.parameters[stage.kernel].data, nullptr,
+                    delta_for(s, s));
+      break;
+    case StageKind::embedding:
+      embedding_slope(stream, embedding(s), delta(s + 1), delta(s));
+      break;
   }
+  if (activation == Activation::linear) return;
+  apply_slope(stream, activation, value(s), delta(s), 1, delta(s));
 }
 
-// Every delta comes before the update of the kernel that it reads. The updates may go in any order,
-// so they take one in which no launch needs the one before it, and all can overlap: the last layer
-// while the first delta is still being written, then upwards from the first layer, whose kernel
-// the next step needs soonest.
-void Passes::backward_from(const Stream& stream, int known, const void* step) {
-  const auto finish = [&](int s) {
-    if (plan_.stages[s].kind == StageKind::dense) run(stream, parameter_product(s, step));
-  };
-  int top = last() - 1;
-  for (int s = known - 1; s >= first_delta_; --s) pull_back(stream, s);
-  if (first_delta_ < top) finish(top--);
-  for (int s = 0; s <= top; ++s) finish(s);
+// Stores or applies the gradients of stage `s`'s parameters.
+void Passes::finish_parameters(const Stream& stream, int s, const void* step) {
+  const Stage& stage = plan_.stages[s];
+  if (!stage.learns()) return;
+  if (stage.kind == StageKind::dense) {
+    // The caller goes on to change the kernel by a stored gradient.
+    if (!updates(stage)) kernels_[s].fresh = false;
+    return run(stream, parameter_product(s, step));
+  }
+  note_other_launch();
+  const Tensor& gradient = sink_.gradients[stage.kernel];
+  if (stage.kind == StageKind::embedding) {
+    return embedding_gradient(stream, embedding(s), delta(s + 1), gradient, workspace_);
+  }
+  column_sums(stream, delta_for(s, s + 1), value_for(s, s), gradient, workspace_);
+  column_sums(stream, delta_for(s, s + 1), {}, sink_.gradients[stage.bias], workspace_);
 }
 
 void Passes::forward(const Stream& stream) {
@@ -206,27 +277,38 @@ void Passes::forward(const Stream& stream) {
   for (int s = 0; s < last(); ++s) push_forward(stream, s);
 }
 
-void Passes::backward(const Stream& stream) { backward_from(stream, last(), nullptr); }
-
-Index Passes::train(const Stream& stream, Scoring scoring, const void* step) {
+Index Passes::forward_and_score(const Stream& stream, Scoring scoring) {
   const int top = last() - 1;
+  const Stage& stage = plan_.stages[top];
   scoring.predictions = value(last());
   scoring.gradient = delta(last());
   scoring.activation = activation_at(last());
   for (int s = 0; s < top; ++s) push_forward(stream, s);
-  const bool fused = fuses_ && plan_.stages[top].kind == StageKind::dense &&
-                     suits_head(card_, forward_product(top));
-  Index count;
-  if (fused) {
+  if (fuses_ && stage.kind == StageKind::dense && stage.positions == 1 && has_delta(last()) &&
+      is_plain(scoring.objective, scoring.weights) && suits_head(card_, forward_product(top))) {
+    known_delta_ = top;
     const Matmul back = delta_product(top);
-    count = run_head(stream, forward_product(top), scoring, has_delta(top) ? &back : nullptr);
-  } else {
-    push_forward(stream, top);
-    count = score(stream, scoring);
+    return run_head(stream, forward_product(top), scoring, has_delta(top) ? &back : nullptr);
   }
+  push_forward(stream, top);
+  return score(stream, scoring);
+}
+
+void Passes::take_gradient(const Stream& stream, const Tensor& gradient) {
+  if (!has_delta(last())) return;
+  apply_slope(stream, activation_at(last()), value(last()), gradient, 1, delta(last()));
+}
+
+// Every delta comes before the update of the kernel that it reads. The updates may go in any order,
+// so they take one in which no launch needs the one before it, and all can overlap: the last layer
+// while the first delta is still being written, then upwards from the first layer, whose kernel
+// the next step needs soonest.
+void Passes::backward(const Stream& stream, const void* step) {
   note_other_launch();
-  backward_from(stream, fused ? top : last(), step);
-  return count;
+  int top = last() - 1;
+  for (int s = known_delta_ - 1; s >= first_delta_; --s) pull_back(stream, s);
+  if (first_delta_ < top) finish_parameters(stream, top--, step);
+  for (int s = 0; s <= top; ++s) finish_parameters(stream, s, step);
 }
 
 RowCost row_cost(const Plan& plan) {
@@ -234,7 +316,7 @@ RowCost row_cost(const Plan& plan) {
   for (int s = 0; s < plan.stage_count; ++s) {
     const Stage& stage = plan.stages[s];
     numbers += stage.outputs;
-    if (stage.kind == StageKind::dense) products += stage.inputs * stage.outputs;
+    if (stage.kind == StageKind::dense) products += stage.inputs / stage.positions * stage.outputs;
   }
   // Moving a number takes about as long as 64 multiply-adds.
   return {numbers * item_bytes(plan.dtype), products + 64 * numbers};

@@ -13,9 +13,9 @@ constexpr int kThreads = 256;
 constexpr int kRowsInFlight = 4;
 
 // threadIdx.x picks a pack of columns and threadIdx.y a row. `sums` has a row for each slab.
-template <class T>
+template <class T, bool kProducts>
 __global__ void __launch_bounds__(kThreads)
-    sum_kernel(const T* x, Index rows, Index cols, Index slab_rows, T* sums) {
+    sum_kernel(const T* x, const T* factors, Index rows, Index cols, Index slab_rows, T* sums) {
   await_earlier_kernels();
   constexpr int kSize = kPackSize<T>;
   const Index col = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kSize;
@@ -26,6 +26,10 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int r = 0; r < kRowsInFlight; ++r, row += blockDim.y) {
       packs[r] = load_pack(x + row * cols + col, row < end ? cols - col : 0);
+      if constexpr (kProducts) {
+        const Pack<T> factor = load_pack(factors + row * cols + col, row < end ? cols - col : 0);
+        for (int k = 0; k < kSize; ++k) packs[r].at[k] *= factor.at[k];
+      }
     }
 #pragma unroll
     for (int k = 0; k < kSize; ++k) {
@@ -50,31 +54,53 @@ __global__ void __launch_bounds__(kThreads)
   store_pack(sums + blockIdx.y * cols + col, cols - col, result);
 }
 
-template <class T>
-void sum_columns(const Context& context, const Stream& stream, const Tensor& x, T* out) {
-  const Index packs = ceil_div(x.cols, kPackSize<T>);
+struct Cut {
+  dim3 block;
+  Index strips, slabs;
+};
+
+Cut cut_up(const Card& card, const Tensor& x) {
+  const Index packs = ceil_div(x.cols * item_bytes(x.dtype), 16);
   unsigned across = 1;
   while (across < 16 && across < packs) across *= 2;
   const dim3 block(across, kThreads / across);
   const Index strips = ceil_div(packs, across);
-  const auto sum = [&](const T* matrix, Index rows, Index slabs, T* sums) {
-    launch(stream, sum_kernel<T>,
-           {.grid = {unsigned(strips), unsigned(slabs)}, .block = block, .overlap = true}, matrix,
-           rows, x.cols, ceil_div(rows, slabs), sums);
-  };
   // Slabs fill the card, but each thread keeps at least 16 rows.
-  const Index slabs = least(16 * stream.card.multiprocessors / strips, x.rows / (16 * block.y));
-  if (slabs <= 1) return sum(data_of<T>(x), x.rows, 1, out);
-  T* partial = allocate(context, [&](Arena& arena) { return arena.take<T>(slabs * x.cols); });
-  sum(data_of<T>(x), x.rows, slabs, partial);
-  sum(partial, slabs, 1, out);
+  return {block, strips, least(16 * card.multiprocessors / strips, x.rows / (16 * block.y))};
+}
+
+template <class T>
+void sum_columns(const Stream& stream, const Tensor& x, const T* factors, T* out, T* partial) {
+  const Cut cut = cut_up(stream.card, x);
+  const auto sum = [&](const T* matrix, const T* by, Index rows, Index slabs, T* sums) {
+    launch(stream, by ? sum_kernel<T, true> : sum_kernel<T, false>,
+           {.grid = {unsigned(cut.strips), unsigned(slabs)}, .block = cut.block, .overlap = true},
+           matrix, by, rows, x.cols, ceil_div(rows, slabs), sums);
+  };
+  if (cut.slabs <= 1) return sum(data_of<T>(x), factors, x.rows, 1, out);
+  sum(data_of<T>(x), factors, x.rows, cut.slabs, partial);
+  sum(partial, nullptr, cut.slabs, 1, out);
 }
 
 }  // namespace
 
+std::size_t column_sums_workspace(const Card& card, const Tensor& x) {
+  const Index slabs = cut_up(card, x).slabs;
+  return slabs > 1 ? std::size_t(slabs * x.cols * item_bytes(x.dtype)) : 0;
+}
+
+void column_sums(const Stream& stream, const Tensor& x, const Tensor& factors, const Tensor& out,
+                 void* workspace) {
+  with_float(x.dtype, [&]<class T>(T) {
+    sum_columns(stream, x, data_of<T>(factors), data_of<T>(out), static_cast<T*>(workspace));
+  });
+}
+
 void column_sums(const Context& context, const Stream& stream, const Tensor& x, const Tensor& out) {
   if (x.cols == 0) return;
-  with_float(x.dtype, [&]<class T>(T) { sum_columns(context, stream, x, data_of<T>(out)); });
+  const auto bytes = Index(column_sums_workspace(stream.card, x));
+  column_sums(stream, x, {}, out,
+              allocate(context, [&](Arena& arena) { return arena.take<char>(bytes); }));
 }
 
 }  // namespace fastnn::cuda

@@ -13,22 +13,32 @@ constexpr int kPacks = 2;
 template <class T>
 constexpr int kPerBlock = kThreads * kPacks * kPackSize<T>;
 
+// Curves have kernels of their own, since they need more registers than the rest.
+template <bool kCurves, class Use>
+__device__ __forceinline__ void with_formula(Activation activation, Use&& use) {
+  if constexpr (kCurves) {
+    with_any_activation(activation, use);
+  } else {
+    with_activation(activation, use);
+  }
+}
+
 // An operation turns a pack of x into the result, given the same pack of a second input (if it has
 // one) and the position of the pack's first number.
-template <class T>
+template <class T, bool kCurves>
 struct Value {
   static constexpr bool kBinary = false;
   Activation activation;
   T scale, offset;
 
   __device__ void operator()(Pack<T>& x, const Pack<T>&, Index) const {
-    with_activation(activation, [&](auto formula) {
+    with_formula<kCurves>(activation, [&](auto formula) {
       for (T& value : x.at) value = formula.value(value * scale + offset);
     });
   }
 };
 
-template <class T>
+template <class T, bool kCurves>
 struct Slope {
   static constexpr bool kBinary = true;
   Activation activation;
@@ -36,11 +46,16 @@ struct Slope {
   T scale;
 
   __device__ void operator()(Pack<T>& x, const Pack<T>& gradient, Index) const {
-    with_activation(activation, [&](auto formula) {
+    with_formula<kCurves>(activation, [&](auto formula) {
 #pragma unroll
       for (int k = 0; k < kPackSize<T>; ++k) {
-        const T y = from_input ? formula.value(x.at[k]) : x.at[k];
-        x.at[k] = gradient.at[k] * scale * formula.slope(y);
+        T slope = x.at[k];
+        if constexpr (kCurves) {
+          slope = math::slope_at(formula, slope);
+        } else {
+          slope = formula.slope(from_input ? formula.value(slope) : slope);
+        }
+        x.at[k] = gradient.at[k] * scale * slope;
       }
     });
   }
@@ -85,12 +100,12 @@ __global__ void __launch_bounds__(kThreads)
   for (int p = 0; p < kPacks; ++p) store_pack(out + position(p), size - position(p), values[p]);
 }
 
-template <class T, template <class> class Operation>
-void transform(const Stream& stream, const Operation<T>& operation, const Tensor& x,
+template <class T, class Operation>
+void transform(const Stream& stream, const Operation& operation, const Tensor& x,
                const Tensor& second, const Tensor& out) {
   const Index size = size_of(out);
   if (size == 0) return;
-  launch(stream, transform_kernel<T, Operation<T>>,
+  launch(stream, transform_kernel<T, Operation>,
          {.grid = unsigned(ceil_div(size, kPerBlock<T>)), .block = kThreads, .overlap = true},
          operation, data_of<T>(x), data_of<T>(second), data_of<T>(out), size);
 }
@@ -100,27 +115,33 @@ void transform(const Stream& stream, const Operation<T>& operation, const Tensor
 void activate(const Stream& stream, Activation activation, const Tensor& x, double scale,
               double offset, const Tensor& out) {
   with_float(out.dtype, [&]<class T>(T) {
-    transform(stream, Value<T>{activation, T(scale), T(offset)}, x, {}, out);
+    if (is_curve(activation)) {
+      return transform<T>(stream, Value<T, true>{activation, T(scale), T(offset)}, x, {}, out);
+    }
+    transform<T>(stream, Value<T, false>{activation, T(scale), T(offset)}, x, {}, out);
   });
 }
 
 void activation_gradient(const Stream& stream, Activation activation, const Tensor& x,
                          const Tensor& gradient, const Tensor& out) {
   with_float(out.dtype, [&]<class T>(T) {
-    transform(stream, Slope<T>{activation, true, 1}, x, gradient, out);
+    if (is_curve(activation)) {
+      return transform<T>(stream, Slope<T, true>{activation, true, 1}, x, gradient, out);
+    }
+    transform<T>(stream, Slope<T, false>{activation, true, 1}, x, gradient, out);
   });
 }
 
 void apply_slope(const Stream& stream, Activation activation, const Tensor& y,
                  const Tensor& gradient, double scale, const Tensor& out) {
   with_float(out.dtype, [&]<class T>(T) {
-    transform(stream, Slope<T>{activation, false, T(scale)}, y, gradient, out);
+    transform<T>(stream, Slope<T, false>{activation, false, T(scale)}, y, gradient, out);
   });
 }
 
 void add_bias(const Stream& stream, const Tensor& x, const Tensor& bias, const Tensor& out) {
   with_float(out.dtype, [&]<class T>(T) {
-    transform(stream, Bias<T>{data_of<T>(bias), size_of(bias)}, x, {}, out);
+    transform<T>(stream, Bias<T>{data_of<T>(bias), size_of(bias)}, x, {}, out);
   });
 }
 

@@ -17,7 +17,7 @@ void activate(const Stream& stream, Activation activation, const Tensor& x, doub
 void activation_gradient(const Stream& stream, Activation activation, const Tensor& x,
                          const Tensor& gradient, const Tensor& out);
 
-// out = gradient * scale * the slope of `activation` at its output y
+// out = gradient * scale * the slope of `activation` at its output y. It is not a curve.
 void apply_slope(const Stream& stream, Activation activation, const Tensor& y,
                  const Tensor& gradient, double scale, const Tensor& out);
 

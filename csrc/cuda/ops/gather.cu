@@ -25,6 +25,12 @@ __global__ void __launch_bounds__(kLargestBlock) gather_kernel(const __grid_cons
   for_each_row<P>(job.layout, [&](const Share<P>& share) {
     if (!share.real) return;
     const Index from = row_at(job.examples, first + share.row), step = features.col_stride;
+    if (share.lane == 0) {
+      const auto* weights = static_cast<const T*>(job.examples.weights.data);
+      if (weights) static_cast<T*>(into.weights)[share.row] = weights[from];
+      if (into.row_numbers) into.row_numbers[share.row] = from;
+    }
+
     const Source* source = static_cast<const Source*>(features.data) + from * features.row_stride;
     const auto read = [&](int p) {
       return Read::load(source + share.column(p) * step, job.whole, step);
@@ -76,6 +82,10 @@ Tensor gathered_targets(const Examples& examples, void* data, Index first, Index
   void* start = static_cast<char*>(data) + first * target_bytes(examples);
   return all.dtype == DType::int64 ? contiguous(start, all.dtype, 1, rows)
                                    : contiguous(start, all.dtype, rows, all.cols);
+}
+
+Index weight_bytes(const Examples& examples) {
+  return examples.weights.data ? item_bytes(examples.weights.dtype) : 0;
 }
 
 Index target_bytes(const Examples& examples) {

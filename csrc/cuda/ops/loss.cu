@@ -6,23 +6,24 @@
 namespace fastnn::cuda {
 namespace {
 
-// Only accuracy cares where a row ends. Without it, an element-wise loss cuts rows of this length.
+// Only accuracy and weights care where a row ends. Without them, an element-wise loss cuts rows of
+// this length.
 constexpr Index kFlatRow = 1024;
 
 // `Targets` is void for an element-wise loss.
-template <class P, class Targets, class T = typename P::Number>
+template <bool kPlain, class P, class Targets, class T = typename P::Number>
 __global__ void __launch_bounds__(kLargestBlock)
     loss_kernel(const __grid_constant__ LossJob<T> job) {
   await_earlier_kernels();
   Score mine{};
   for_each_row<P>(job.layout, [&](const Share<P>& share) {
     if constexpr (std::is_void_v<Targets>) {
-      elementwise_row(job, share, mine);
+      elementwise_row<kPlain>(job, share, mine);
     } else {
-      cross_entropy_row<Targets>(job, share, mine);
+      cross_entropy_row<kPlain, Targets>(job, share, mine);
     }
   });
-  if (job.scores) report(job, mine, int(blockDim.x), has_failed(job.guard));
+  if (job.scores) report<kPlain>(job, mine, int(blockDim.x), has_failed(job.guard));
 }
 
 template <class T>
@@ -33,18 +34,19 @@ __global__ void __launch_bounds__(kTotalThreads)
   if (threadIdx.x == 0) *mean = T(total.loss / double(rows));
 }
 
-template <class P>
+template <bool kPlain, class P>
 Index score_rows(const Stream& stream, const Scoring& s, Index rows, Index cols) {
   const bool labelled = s.targets.dtype == DType::int64;
   const bool elementwise = s.objective.loss != Loss::cross_entropy;
-  const bool one_pass = elementwise || (labelled && !s.gradient.data && !s.objective.accuracy);
+  const bool one_pass =
+      elementwise || (labelled && !s.gradient.data && !s.objective.accuracy && !s.objective.errors);
   const int cached_rows = one_pass ? 0 : labelled ? 1 : 2;
   const RowLaunch planned =
       plan_rows<P>(stream.card, rows, cols, cached_rows,
                    {s.predictions.data, labelled ? nullptr : s.targets.data, s.gradient.data});
-  const auto kernel = elementwise ? loss_kernel<P, void>
-                      : labelled  ? loss_kernel<P, Label<P>>
-                                  : loss_kernel<P, Distribution<P>>;
+  const auto kernel = elementwise ? loss_kernel<kPlain, P, void>
+                      : labelled  ? loss_kernel<kPlain, P, Label<P>>
+                                  : loss_kernel<kPlain, P, Distribution<P>>;
   launch(stream, kernel, planned.launch, loss_job<typename P::Number>(s, planned.layout));
   return planned.launch.grid.x;
 }
@@ -57,10 +59,13 @@ Index most_scores(const Card& card, Index rows, Index cols) {
 
 Index score(const Stream& stream, const Scoring& scoring) {
   const Tensor& x = scoring.predictions;
-  const bool flat = scoring.objective.loss != Loss::cross_entropy && !scoring.objective.accuracy;
+  const bool flat = scoring.objective.loss != Loss::cross_entropy && !scoring.objective.accuracy &&
+                    !scoring.weights;
   const Index cols = flat ? kFlatRow : x.cols;
   return with_pack(x.dtype, flat ? size_of(x) : cols, [&]<class P>(P) {
-    return score_rows<P>(stream, scoring, ceil_div(size_of(x), cols), cols);
+    const auto run =
+        is_plain(scoring.objective, scoring.weights) ? score_rows<true, P> : score_rows<false, P>;
+    return run(stream, scoring, ceil_div(size_of(x), cols), cols);
   });
 }
 

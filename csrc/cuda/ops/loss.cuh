@@ -1,10 +1,17 @@
-// One row's loss, gradient and accuracy, for the kernels that score rows.
+// One row's loss, gradient and metrics, for the kernels that score rows. `kPlain` leaves out all
+// that is_plain() rules out.
 #pragma once
 
 #include "cuda/ops/logits.cuh"
 #include "cuda/ops/loss.h"
 
 namespace fastnn::cuda {
+
+FASTNN_INLINE bool is_binary(Loss loss) {
+  bool binary = false;
+  with_elementwise_loss(loss, 0, [&](auto formula) { binary = formula.kBinary; });
+  return binary;
+}
 
 // Scoring, as a kernel sees it. Exactly one of `labels` and `targets` is set.
 template <class T>
@@ -14,11 +21,14 @@ struct LossJob {
   const T* predictions;
   const Index* labels;
   const T* targets;
+  const T* row_weights;
   T* gradient;
   Activation activation;
-  Index size;       // of the predictions
-  T weight;         // of one entry in the mean loss
-  double row_part;  // of one entry in its row's loss
+  Index size;        // of the predictions
+  T weight;          // of one entry in the mean loss
+  double row_part;   // of one entry in its row's loss
+  double mean_part;  // of one entry in a mean over its row
+  bool binary;       // whether accuracy counts entries, not rows
   Score* scores;
   Guard guard;
 };
@@ -26,32 +36,46 @@ struct LossJob {
 template <class T>
 LossJob<T> loss_job(const Scoring& s, const RowLayout& layout) {
   const bool labelled = s.targets.dtype == DType::int64;
-  const double row_part =
-      s.objective.loss == Loss::cross_entropy ? 1 : 1 / double(s.predictions.cols);
+  const double mean_part = 1 / double(s.predictions.cols);
+  const double row_part = s.objective.loss == Loss::cross_entropy ? 1 : mean_part;
   return {.layout = layout,
           .objective = s.objective,
           .predictions = data_of<T>(s.predictions),
           .labels = labelled ? data_of<Index>(s.targets) : nullptr,
           .targets = labelled ? nullptr : data_of<T>(s.targets),
+          .row_weights = static_cast<const T*>(s.weights),
           .gradient = data_of<T>(s.gradient),
           .activation = s.activation,
           .size = size_of(s.predictions),
           .weight = T(row_part / double(s.predictions.rows)),
           .row_part = row_part,
+          .mean_part = mean_part,
+          .binary = is_binary(s.objective.loss),
           .scores = s.scores,
           .guard = s.guard};
 }
 
+template <bool kPlain, class T>
+__device__ __forceinline__ T weight_of_row(const LossJob<T>& job, Index row) {
+  return !kPlain && job.row_weights ? job.row_weights[row] : T(1);
+}
+
+template <class P>
+__device__ __forceinline__ void add_errors(const P& predictions, const P& targets, Score& mine) {
+  typename P::Number squared = 0, absolute = 0;
+  for (int k = 0; k < P::kSize; ++k) {
+    squared += math::SquaredError::value(predictions.at[k], targets.at[k]);
+    absolute += math::AbsoluteError::value(predictions.at[k], targets.at[k]);
+  }
+  mine.squared_error += squared;
+  mine.absolute_error += absolute;
+}
+
 template <class P, class T>
 __device__ __forceinline__ void store_gradient(const LossJob<T>& job, const Share<P>& share, int p,
-                                               P gradient, const P& predictions) {
-  for (T& value : gradient.at) value *= job.weight;
-  if (job.activation != Activation::linear) {
-    with_activation(job.activation, [&](auto formula) {
-      for (int k = 0; k < P::kSize; ++k) gradient.at[k] *= formula.slope(predictions.at[k]);
-    });
-  }
-  share.store(job.gradient, p, gradient);
+                                               P gradient, T row_weight, const P& predictions) {
+  for (T& value : gradient.at) value *= job.weight * row_weight;
+  share.store(job.gradient, p, times_slope(gradient, job.activation, predictions));
 }
 
 // The first column that holds the row's largest number, where `read(p)` gives a pack.
@@ -80,7 +104,7 @@ __device__ __forceinline__ int count_correct(const LossJob<T>& job, const Share<
   const bool counts = share.real && share.lane == 0;
   if (job.layout.cols == 1) {
     return counts && math::same_side(job.predictions[row],
-                                     job.labels ? T(job.labels[row]) : job.targets[row]);
+                                     job.labels ? T(job.labels[row]) : job.targets[row]) != 0;
   }
   const auto targets = [&](int p) { return share.load(job.targets, p); };
   const Index wanted = job.labels ? job.labels[row] : first_largest(share, targets);
@@ -123,7 +147,7 @@ struct Distribution {
 };
 
 // This and the next add the thread's part of the row's score to `mine`.
-template <class Targets, class P, class T>
+template <bool kPlain, class Targets, class P, class T>
 __device__ __forceinline__ void cross_entropy_row(const LossJob<T>& job, const Share<P>& share,
                                                   Score& mine) {
   using Formula = math::CrossEntropy;
@@ -133,9 +157,11 @@ __device__ __forceinline__ void cross_entropy_row(const LossJob<T>& job, const S
     mine.correct += count_correct(job, share, [&](int p) { return logits.values[p]; });
   }
   const T log_total = math::log(logits.total), scale = T(1) / logits.total;
+  const T weight = weight_of_row<kPlain>(job, share.row);
+  const bool errors = !kPlain && job.objective.errors, needs_all = job.gradient || errors;
 #pragma unroll 1
   for (int p = 0; p < share.packs; ++p) {
-    if (!job.gradient && !targets.any_in(p)) continue;
+    if (!needs_all && !targets.any_in(p)) continue;
     const P values = logits.values[p];
     P target = {};
     if (targets.any_in(p)) {
@@ -144,19 +170,20 @@ __device__ __forceinline__ void cross_entropy_row(const LossJob<T>& job, const S
       for (int k = 0; k < P::kSize; ++k) {
         loss += Formula::value(values.at[k] - logits.largest, log_total, target.at[k]);
       }
-      mine.loss += loss;
+      mine.loss += math::weighted(weight, loss);
     }
-    if (!job.gradient) continue;
+    if (!needs_all) continue;
     P gradient = logits.scaled_exp(values, scale);
+    if (errors) add_errors(gradient, target, mine);
     for (int k = 0; k < P::kSize; ++k) {
       gradient.at[k] = Formula::gradient(gradient.at[k], target.at[k], T(targets.total));
     }
-    store_gradient(job, share, p, gradient, values);
+    if (job.gradient) store_gradient(job, share, p, gradient, weight, values);
   }
 }
 
 // The last row ends with the predictions, so it may be short.
-template <class P, class T>
+template <bool kPlain, class P, class T>
 __device__ __forceinline__ void elementwise_row(const LossJob<T>& job, Share<P> share,
                                                 Score& mine) {
   struct Pair {
@@ -165,20 +192,43 @@ __device__ __forceinline__ void elementwise_row(const LossJob<T>& job, Share<P> 
   const Index left = job.size - share.row * job.layout.cols;
   if (share.real && left < job.layout.cols) share.packs = share.packs_in(left);
   const auto predictions = [&](int p) { return share.load(job.predictions, p); };
-  if (job.objective.accuracy) mine.correct += count_correct(job, share, predictions);
+  if (job.objective.accuracy && (kPlain || !job.binary)) {
+    mine.correct += count_correct(job, share, predictions);
+  }
+  const T weight = weight_of_row<kPlain>(job, share.row);
   const auto read = [&](int p) { return Pair{predictions(p), share.load(job.targets, p)}; };
-  share.scan(read, [&](int p, const Pair& pair) {
-    P gradient = {};
+  const auto use = [&](int p, const Pair& pair) {
+    P gradient = {}, predicted = {};
     T loss = 0;
-    with_elementwise_loss(job.objective.loss, [&](auto formula) {
+    const auto apply = [&]<class Formula>(Formula formula) {
       for (int k = 0; k < P::kSize; ++k) {
         loss += formula.value(pair.values.at[k], pair.targets.at[k]);
         gradient.at[k] = formula.gradient(pair.values.at[k], pair.targets.at[k]);
+        predicted.at[k] = Formula::Link::value(pair.values.at[k]);
       }
-    });
-    mine.loss += loss;
-    if (job.gradient) store_gradient(job, share, p, gradient, pair.values);
-  });
+    };
+    if constexpr (kPlain) {
+      apply(math::SquaredError{});
+    } else {
+      with_elementwise_loss(job.objective.loss, job.objective.delta, apply);
+      if (job.objective.errors) add_errors(predicted, pair.targets, mine);
+      if (job.objective.accuracy && job.binary) {
+        T right = 0;
+        for (int k = 0; k < P::kSize; ++k) {
+          right += math::same_side(predicted.at[k], pair.targets.at[k]);
+        }
+        mine.correct += right;
+      }
+    }
+    mine.loss += math::weighted(weight, loss);
+    if (job.gradient) store_gradient(job, share, p, gradient, weight, pair.values);
+  };
+  if constexpr (kPlain) {
+    share.scan(read, use);
+  } else if (job.targets) {
+#pragma unroll 1
+    for (int p = 0; p < share.packs; ++p) use(p, read(p));
+  }
 }
 
 // Whether the step has failed ahead of its loss.
@@ -187,13 +237,20 @@ __device__ __forceinline__ bool has_failed(const Guard& guard) {
 }
 
 // Writes the block's score, from its first `threads` threads, which is a warp or all of them.
-template <class T>
+template <bool kPlain, class T>
 __device__ __forceinline__ void report(const LossJob<T>& job, const Score& mine, int threads,
                                        bool failed) {
-  const double loss = reduce(mine.loss, threads, Add{});
-  const Index correct = job.objective.accuracy ? reduce(mine.correct, threads, Add{}) : 0;
+  const auto total = [&](bool wanted, double part) {
+    return wanted ? reduce(part, threads, Add{}) : 0;
+  };
+  const bool errors = !kPlain && job.objective.errors;
+  const double loss = total(true, mine.loss);
+  const Score score{loss * job.row_part,
+                    total(job.objective.accuracy, mine.correct) * (job.binary ? job.mean_part : 1),
+                    total(errors, mine.squared_error) * job.mean_part,
+                    total(errors, mine.absolute_error) * job.mean_part};
   if (threadIdx.x != 0) return;
-  job.scores[blockIdx.x] = {loss * job.row_part, correct};
+  job.scores[blockIdx.x] = score;
   if (job.guard.skip && (failed || loss - loss != 0)) atomicMax(job.guard.skip, 1);
 }
 

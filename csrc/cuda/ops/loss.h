@@ -1,4 +1,4 @@
-// A loss, its gradient and the accuracy, in one pass over the predictions.
+// A loss, its gradient and the metrics, in one pass over the predictions.
 #pragma once
 
 #include "cuda/runtime.h"
@@ -6,10 +6,7 @@
 namespace fastnn::cuda {
 
 // What one block found. Adding these in order keeps a total the same from run to run.
-struct Score {
-  double loss;  // the sum over the block's rows
-  Index correct;
-};
+using Score = Scores;
 
 // Stops a training step that has failed. All three are in device memory.
 struct Guard {
@@ -20,8 +17,9 @@ struct Guard {
 
 struct Scoring {
   Objective objective;
-  Tensor predictions;  // contiguous, and not empty
-  Tensor targets;      // as in Examples, for the same rows
+  Tensor predictions;   // contiguous, and not empty
+  Tensor targets;       // as in Examples, for the same rows
+  const void* weights;  // optional: one for each row
   // Optional, and may be exactly the predictions or the targets. Receives the mean loss's gradient
   // times the slope of `activation`, of which the predictions are the output.
   Tensor gradient;
@@ -29,6 +27,12 @@ struct Scoring {
   Score* scores;  // optional; room for most_scores()
   Guard guard;    // optional; needs `scores`
 };
+
+// Cross-entropy or squared error, with at most the accuracy. Those have leaner kernels.
+inline bool is_plain(const Objective& objective, bool has_weights) {
+  return (objective.loss == Loss::cross_entropy || objective.loss == Loss::mse) &&
+         !objective.errors && !has_weights;
+}
 
 // Enough for any number of rows up to `rows`.
 Index most_scores(const Card& card, Index rows, Index cols);

@@ -1,7 +1,7 @@
 #include "cuda/ops/parameters.h"
 
 #include "cuda/kernel.cuh"
-#include "cuda/ops/pack.cuh"
+#include "cuda/ops/update.cuh"
 #include "cuda/tensors.h"
 
 namespace fastnn::cuda {
@@ -20,36 +20,11 @@ __device__ __forceinline__ Index first_position() {
 }
 
 template <class T>
-struct Update {
-  Rule rule;
-  math::Coefficients<T> coefficients;
-  T* weights;
-  const T* gradients;
-  T* slots[kMaxSlots];
-  Index size;
-};
-
-template <class T>
-__global__ void __launch_bounds__(kThreads) update_kernel(const Update<T> u) {
+__global__ void __launch_bounds__(kThreads)
+    update_kernel(Rule rule, math::Coefficients<T> coefficients, math::Adjustment<T> adjustment,
+                  const Parameter parameter) {
   await_earlier_kernels();
-  const Index at = first_position<T>();
-  const Index left = u.size - at;
-  const Pack<T> gradient = load_pack(u.gradients + at, left);
-  Pack<T> weight = load_pack(u.weights + at, left);
-  with_rule(u.rule, [&](auto formula) {
-    constexpr int kSlots = decltype(formula)::kSlots;
-    Pack<T> slots[kMaxSlots];
-    for (int s = 0; s < kSlots; ++s) slots[s] = load_pack(u.slots[s] + at, left);
-#pragma unroll
-    for (int k = 0; k < kPackSize<T>; ++k) {
-      T state[kMaxSlots];
-      for (int s = 0; s < kSlots; ++s) state[s] = slots[s].at[k];
-      formula.apply(u.coefficients, gradient.at[k], weight.at[k], state);
-      for (int s = 0; s < kSlots; ++s) slots[s].at[k] = state[s];
-    }
-    for (int s = 0; s < kSlots; ++s) store_pack(u.slots[s] + at, left, slots[s]);
-  });
-  store_pack(u.weights + at, left, weight);
+  update_pack(rule, coefficients, adjustment, parameter, first_position<T>());
 }
 
 // As many arrays as one launch scans, one for each blockIdx.y.
@@ -75,17 +50,14 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void update(const Stream& stream, const Optimizer& optimizer, const Tensor& parameter,
-            const Tensor& gradient, const Tensor* slots) {
+            const Tensor& gradient, double scale, const Tensor* slots) {
   if (size_of(parameter) == 0) return;
+  Parameter arrays{parameter.data, gradient.data, {}, size_of(parameter)};
+  for (int s = 0; s < slot_count(optimizer.rule); ++s) arrays.slots[s] = slots[s].data;
   with_float(parameter.dtype, [&]<class T>(T) {
-    Update<T> u{.rule = optimizer.rule,
-                .coefficients = math::coefficients<T>(optimizer, 0),
-                .weights = data_of<T>(parameter),
-                .gradients = data_of<T>(gradient),
-                .size = size_of(parameter)};
-    for (int s = 0; s < slot_count(u.rule); ++s) u.slots[s] = data_of<T>(slots[s]);
     launch(stream, update_kernel<T>,
-           {.grid = blocks_for<T>(u.size), .block = kThreads, .overlap = true}, u);
+           {.grid = blocks_for<T>(arrays.size), .block = kThreads, .overlap = true}, optimizer.rule,
+           math::coefficients<T>(optimizer, 0), math::Adjustment<T>({}, 1, scale), arrays);
   });
 }
 

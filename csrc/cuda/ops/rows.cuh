@@ -25,6 +25,16 @@ auto with_pack(DType dtype, Index length, Use&& use) {
   });
 }
 
+// `gradient` times the slope of `activation` at its output `y`.
+template <class P>
+__device__ __forceinline__ P times_slope(P gradient, Activation activation, const P& y) {
+  if (activation == Activation::linear) return gradient;
+  with_activation(activation, [&](auto formula) {
+    for (int k = 0; k < P::kSize; ++k) gradient.at[k] *= formula.slope(y.at[k]);
+  });
+  return gradient;
+}
+
 struct RowLayout {
   Index rows, cols;
   int team, team_bits;  // a team's size, and its log2

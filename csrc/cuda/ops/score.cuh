@@ -11,12 +11,11 @@ constexpr int kTotalThreads = 512;
 // All threads of a block of kTotalThreads call this, and all get the result.
 __device__ __forceinline__ Score total_of(const Score* scores, Index count) {
   Score mine{};
-#pragma unroll 8
-  for (Index s = threadIdx.x; s < count; s += kTotalThreads) {
-    mine.loss += scores[s].loss;
-    mine.correct += scores[s].correct;
-  }
-  return {reduce(mine.loss, kTotalThreads, Add{}), reduce(mine.correct, kTotalThreads, Add{})};
+#pragma unroll 4
+  for (Index s = threadIdx.x; s < count; s += kTotalThreads) mine += scores[s];
+  const auto total = [](double part) { return reduce(part, kTotalThreads, Add{}); };
+  return {total(mine.loss), total(mine.correct), total(mine.squared_error),
+          total(mine.absolute_error), total(mine.gradient_norm)};
 }
 
 }  // namespace fastnn::cuda

@@ -157,7 +157,8 @@ bool can_run(const Shapes& shapes) {
   if (plan.dtype != DType::float32 || plan.stage_count > kMaxLayers) return false;
   for (int s = 0; s < plan.stage_count; ++s) {
     const Stage& stage = plan.stages[s];
-    if (stage.kind != StageKind::dense) return false;
+    if (stage.kind != StageKind::dense || stage.positions != 1) return false;
+    if (stage.frozen || stage.penalty) return false;
     if (greatest(stage.inputs, stage.outputs) > kMostSize) return false;
   }
   return shapes.batch_size <= 4 * kMostSize;

@@ -123,6 +123,7 @@ std::optional<Outcome> train_persistent(const Context& context, const Stream& st
     throw std::invalid_argument(
         "FASTNN_CUDA_SCHEDULE must be 'graph', 'persistent', 'auto' or empty");
   }
+  if (!is_plain(objective, examples.weights.data) || training.clip_norm != 0) return {};
   const persistent::Shapes shapes{plan, training.full_batch_size,
                                   slot_count(training.optimizer.rule),
                                   examples.targets.dtype == DType::int64};

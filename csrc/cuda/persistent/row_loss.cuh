@@ -32,12 +32,11 @@ class RowLoss {
         if (present && row < valid_) total += loss * share;
       };
       if (elementwise) {
-        with_elementwise_loss(job_.objective.loss, [&](auto formula) {
-          for_each_col([&](int col) {
-            const float wanted = target(row, col);
-            finish(col, formula.value(outputs[col], wanted),
-                   formula.gradient(outputs[col], wanted));
-          });
+        using Formula = math::SquaredError;
+        for_each_col([&](int col) {
+          const float wanted = target(row, col);
+          finish(col, Formula::value(outputs[col], wanted),
+                 Formula::gradient(outputs[col], wanted));
         });
         return;
       }
@@ -67,7 +66,7 @@ class RowLoss {
       const bool right =
           layer_.outputs > 1
               ? chosen == wanted
-              : math::same_side(outputs[0], job_.labelled ? float(wanted) : target(row, 0));
+              : math::same_side(outputs[0], job_.labelled ? float(wanted) : target(row, 0)) != 0;
       correct += right && present && row < valid_ && lane_ == 0;
     });
     return correct;
