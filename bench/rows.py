@@ -75,6 +75,7 @@ class Row:
         return Demand()
 
     def expected(self):
+        """The right answer, or None where the contenders need only agree."""
         raise NotImplementedError
 
     def start(self, contender, cleanup):

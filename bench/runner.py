@@ -73,7 +73,9 @@ class Runner:
                         results[contender].pop("seconds", None)
 
         def check(worker, result):
+            nonlocal expected
             job = worker.prepare(row)
+            expected = job.answer if expected is None else expected
             result.update(losses=job.losses, peak_memory=job.peak_memory)
             error = _relative_error(job.answer, expected)
             if not error <= row.tolerance:
@@ -91,6 +93,7 @@ class Runner:
         def measure(worker, result):
             result.setdefault("seconds", []).append(worker.measure(row))
 
+        expected = None
         try:
             expected = self.expected[row] if row in self.expected else row.expected()
         except _NO_DATA as error:

@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 
+from bench.recipes import RECIPES
 from bench.reference import SLOPES
 from bench.rows import (
     AdamStep,
@@ -138,6 +139,10 @@ def random_networks(options):
     return rows, STRONGEST
 
 
+def features(options):
+    return RECIPES, STRONGEST
+
+
 def sparse(options):
     workload = Workload((100_000, 32, 10), ("relu",), 256, 10_240, "csr", density=1e-3)
     return [Training(name="100000-32-10, CSR at 0.1%", workload=workload)], ["sklearn"]
@@ -190,6 +195,7 @@ def shared(options):
 GPU_SUITES = {"training": training, "kernels": kernels}
 SUITES = GPU_SUITES | {
     "random": random_networks,
+    "features": features,
     "sparse": sparse,
     "predict": predict,
     "steps": steps,

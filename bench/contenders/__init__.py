@@ -4,6 +4,7 @@
     predict, evaluate(row, x, y)               a function from NumPy arrays to NumPy results
     fit, train_on_batch, own_loop(row, x, y)   a Trainer whose run is one shuffled epoch
     fit_many(row, x, y)                        a Trainer whose run trains every network afresh
+    fit_recipe(recipe, x, y, weights, cleanup) a function that runs an epoch, and one that predicts
     adam_step(parameter, gradient, rate)       a function that updates `parameter` in place
 
 Networks start from `row.workload.weights()`.
@@ -26,13 +27,13 @@ class Adapter(NamedTuple):
 _EPOCHS = "training random threads startup shared import"
 ADAPTERS = {
     "fastnn": Adapter("fastnn", "Fastnn"),
-    "jax": Adapter("jax", "Jax", f"{_EPOCHS} kernels many"),
+    "jax": Adapter("jax", "Jax", f"{_EPOCHS} kernels many features"),
     "jax-vmap": Adapter("jax", "JaxVmap", "many"),
     "keras": Adapter("keras", "Keras", _EPOCHS),
     "numpy": Adapter("numpy", "Numpy", "kernels import"),
     "onnxruntime": Adapter("onnxruntime", "OnnxRuntime", "predict import"),
     "sklearn": Adapter("sklearn", "Sklearn", "training threads startup shared import sparse"),
-    "torch": Adapter("torch", "Torch", f"{_EPOCHS} kernels predict steps subnormals"),
+    "torch": Adapter("torch", "Torch", f"{_EPOCHS} kernels predict steps subnormals features"),
     "torch-graph": Adapter("torch", "TorchGraph", "training"),
 }
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import fastnn as nn
-from bench.contenders import Contender, Trainer
+from bench.contenders import Contender, Trainer, fastnn_recipes
 
 
 class Fastnn(Contender):
@@ -69,6 +69,8 @@ class Fastnn(Contender):
             optimizer.step(model.parameters, model.gradients)
 
         return self.trainer(model, _epoch(step, x, y, row.workload.batch))
+
+    fit_recipe = staticmethod(fastnn_recipes.fit)
 
     def fit_many(self, row, x, y):
         start, models = row.workload.weights(), []

@@ -11,9 +11,13 @@ from bench import reference
 from bench.contenders import Contender, Trainer
 
 
-def _cross_entropy(logits, labels):
+def row_cross_entropy(logits, labels):
     chosen = jnp.where(labels[:, None] == jnp.arange(logits.shape[1]), logits, 0).sum(axis=1)
-    return (jax.nn.logsumexp(logits, axis=1) - chosen).mean()
+    return jax.nn.logsumexp(logits, axis=1) - chosen
+
+
+def _cross_entropy(logits, labels):
+    return row_cross_entropy(logits, labels).mean()
 
 
 def _cross_entropy_backward(logits, labels):
@@ -66,11 +70,17 @@ def _epoch(row, state, x, y, order):
             changes, moments = map(list, zip(*updates, strict=True))
         else:
             changes = [workload.learning_rate * gradient for gradient in gradients]
-        return (count, list(map(jnp.subtract, weights, changes)), moments), None
+        return (count, list(map(jnp.subtract, weights, changes)), moments)
 
-    whole = len(order) - len(order) % workload.batch
-    state, _ = jax.lax.scan(step, state, order[:whole].reshape(-1, workload.batch), unroll=4)
-    return step(state, order[whole:])[0] if whole < len(order) else state
+    return scan_batches(step, state, order, workload.batch)
+
+
+def scan_batches(step, state, order, batch):
+    """The state after `step(state, rows)` for each batch of `order`."""
+    whole = len(order) - len(order) % batch
+    batches = order[:whole].reshape(-1, batch)
+    state, _ = jax.lax.scan(lambda *both: (step(*both), None), state, batches, unroll=4)
+    return step(state, order[whole:]) if whole < len(order) else state
 
 
 def _epochs(row, state, x, y, orders):
@@ -123,6 +133,11 @@ class Jax(Contender):
             return state
 
         return Trainer(run, lambda: [np.array(weight) for weight in state[1]])
+
+    def fit_recipe(self, recipe, x, y, weights, cleanup):
+        from bench.contenders import jax_recipes
+
+        return jax_recipes.fit(recipe, x, y, weights, self.shuffler(len(y)))
 
     def fit_many(self, row, x, y):
         state, x, y = jax.device_put((_initial_state(row.workload), x, y))

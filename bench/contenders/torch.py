@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from bench.contenders import Contender, Trainer
+from bench.contenders import Contender, Trainer, torch_recipes
 
 aten = torch.ops.aten
 
@@ -113,6 +113,9 @@ class Torch(Contender):
         )
 
     train_on_batch = own_loop = fit
+
+    def fit_recipe(self, recipe, x, y, weights, cleanup):
+        return torch_recipes.fit(recipe, x, y, weights)
 
     def compile(self, train, rows, batch, weights, optimizer):
         return train

@@ -6,6 +6,8 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
+constexpr Buffers kNoInput{};
+
 // One stage's matrices for some examples, with a row for each position.
 struct Rows {
   const Stage& stage;
@@ -227,7 +229,7 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
       });
     }
     if (!stage.learns()) continue;
-    stage.kind == StageKind::dense ? dense_gradients(crew, r, i == 0 ? buffers : Buffers{}, sink)
+    stage.kind == StageKind::dense ? dense_gradients(crew, r, i == 0 ? buffers : kNoInput, sink)
                                    : other_gradients(crew, r, sink);
   }
 }
