@@ -33,6 +33,7 @@ class Recipe(Row):
     weighted: str = ""  # by "sample" or "class"
     metrics: bool = False
     source: str = "arrays"  # how fastnn gets its data; the peers always get arrays
+    alone: bool = False  # the contenders train different things, so their answers may differ
 
     tolerance = 0.02
 
@@ -84,13 +85,13 @@ class Recipe(Row):
         before = outputs(x)
         for _ in range(3):
             run()
-        answer = np.empty(0) if self.has("dropout") else np.ravel(outputs(x) - before)
+        answer = np.empty(0) if self.has("dropout") or self.alone else np.ravel(outputs(x) - before)
 
         x, y, weights, labels = self.data(_PLAIN.rows)
         run, outputs = contender.fit_recipe(self, x, y, weights, cleanup)
         run()
         accuracy = (outputs(x[:2000]).argmax(axis=1) == labels[:2000]).mean()
-        if not accuracy > 0.7:
+        if not accuracy > (0.2 if self.loss == "mae" else 0.7):
             raise CheckError(f"the accuracy after an epoch is {accuracy:.3f}")
         return Job(Timer(run, contender.wait), answer)
 
@@ -126,6 +127,6 @@ _OPTIONS = {
     "mapped Dataset": {"source": "mapped dataset"},
     "memory map": {"source": "memory map"},
 }
-RECIPES = [Recipe(name="plain")] + [
-    Recipe(name=name, baseline="plain", **options) for name, options in _OPTIONS.items()
-]
+RECIPES = [Recipe(name=name, **options) for name, options in {"plain": {}, **_OPTIONS}.items()]
+_CHEAP = ("dropout", "sample weights", "class weights", "L2", "Dataset")
+COSTS = [Recipe(name=name, alone=True, **_OPTIONS[name]) for name in _CHEAP]

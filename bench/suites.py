@@ -4,7 +4,7 @@ import math
 import random
 from dataclasses import replace
 
-from bench.recipes import RECIPES
+from bench.recipes import COSTS, RECIPES
 from bench.reference import SLOPES
 from bench.rows import (
     AdamStep,
@@ -143,6 +143,10 @@ def features(options):
     return RECIPES, STRONGEST
 
 
+def costs(options):
+    return COSTS, ["fastnn-plain"]
+
+
 def sparse(options):
     workload = Workload((100_000, 32, 10), ("relu",), 256, 10_240, "csr", density=1e-3)
     return [Training(name="100000-32-10, CSR at 0.1%", workload=workload)], ["sklearn"]
@@ -196,6 +200,7 @@ GPU_SUITES = {"training": training, "kernels": kernels}
 SUITES = GPU_SUITES | {
     "random": random_networks,
     "features": features,
+    "costs": costs,
     "sparse": sparse,
     "predict": predict,
     "steps": steps,

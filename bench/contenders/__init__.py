@@ -27,6 +27,7 @@ class Adapter(NamedTuple):
 _EPOCHS = "training random threads startup shared import"
 ADAPTERS = {
     "fastnn": Adapter("fastnn", "Fastnn"),
+    "fastnn-plain": Adapter("fastnn", "FastnnPlain", "costs"),
     "jax": Adapter("jax", "Jax", f"{_EPOCHS} kernels many features"),
     "jax-vmap": Adapter("jax", "JaxVmap", "many"),
     "keras": Adapter("keras", "Keras", _EPOCHS),

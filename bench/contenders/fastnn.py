@@ -7,6 +7,7 @@ import numpy as np
 
 import fastnn as nn
 from bench.contenders import Contender, Trainer, fastnn_recipes
+from bench.recipes import RECIPES
 
 
 class Fastnn(Contender):
@@ -89,6 +90,13 @@ class Fastnn(Contender):
 
     def adam_step(self, parameter, gradient, rate):
         return partial(nn.Adam(rate).step, [parameter], [gradient])
+
+
+class FastnnPlain(Fastnn):
+    """Leaves each recipe's feature out, to show what it costs."""
+
+    def fit_recipe(self, recipe, x, y, weights, cleanup):
+        return fastnn_recipes.fit(RECIPES[0], x, y, None, cleanup)
 
 
 def _epoch(step, x, y, batch):

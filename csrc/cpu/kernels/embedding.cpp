@@ -9,29 +9,45 @@ Embedding::Embedding(const Stage& stage, const Tensor& kernel)
       starts_(static_cast<const Index*>(stage.table.data)),
       is_id_(starts_ + stage.inputs) {}
 
-bool Embedding::forward(const Real* kernel, const Matrix& x, const Matrix& y, Index rows) const {
-  for (Index r = 0; r < rows; ++r) {
-    for (Index c = 0; c < inputs_; ++c) {
-      const Real value = x.data[r * x.row + c];
-      Real* const out = y.data + r * y.row + starts_[c];
-      if (!is_id_[c]) {
-        *out = value;
-        continue;
-      }
-      if (!(value >= 0 && double(value) < double(vocabulary)) || Real(Index(value)) != value)
-        return false;
-      const Real* const vector = kernel + Index(value) * units;
-      each_vector(units, [&](Index i, auto lanes)
-                             FASTNN_LAMBDA { lanes.store(out + i, lanes.load(vector + i)); });
-    }
+// Calls `use(first, count, is_id)` for each id, and for each run of other inputs.
+template <class Use>
+void Embedding::each_run(const Use& use) const {
+  for (Index first = 0, end; first < inputs_; first = end) {
+    for (end = first + 1; !is_id_[first] && end < inputs_ && !is_id_[end];) ++end;
+    use(first, end - first, is_id_[first]);
   }
-  return true;
+}
+
+bool Embedding::forward(const Real* kernel, const Matrix& x, const Matrix& y, Index rows) const {
+  bool valid = true;
+  each_run([&](Index c, Index count, bool is_id) {
+    const Matrix out{y.data + starts_[c], y.row};
+    if (!is_id) return copy(out, x.from(0, c), rows, count);
+    for (Index r = 0; r < rows; ++r) {
+      const Real id = x.data[r * x.row + c];
+      valid &= id >= 0 && double(id) < double(vocabulary) && Real(Index(id)) == id;
+      if (!valid) return;
+      const Real* const vector = kernel + Index(id) * units;
+      each_vector(units, [&](Index i, auto lanes) FASTNN_LAMBDA {
+        lanes.store(out.data + r * out.row + i, lanes.load(vector + i));
+      });
+    }
+  });
+  return valid;
 }
 
 void Embedding::input_gradient(const Matrix& delta, const Matrix& out, Index rows) const {
-  for (Index r = 0; r < rows; ++r) {
-    for (Index c = 0; c < inputs_; ++c) *out.at(r, c) = is_id_[c] ? 0 : *delta.at(r, starts_[c]);
-  }
+  each_run([&](Index c, Index count, bool is_id) {
+    if (!is_id) return copy({out.data + c, out.row}, delta.from(0, starts_[c]), rows, count);
+    for (Index r = 0; r < rows; ++r) *out.at(r, c) = 0;
+  });
+}
+
+Embedding::Range Embedding::vector_columns() const {
+  Index first = 0, last = inputs_ - 1;
+  while (first < last && !is_id_[first]) ++first;
+  while (first < last && !is_id_[last]) --last;
+  return {starts_[first], starts_[last] + (is_id_[last] ? units : 1)};
 }
 
 void Embedding::kernel_gradient(const Matrix& x, const Matrix& delta, Index rows,
@@ -41,9 +57,8 @@ void Embedding::kernel_gradient(const Matrix& x, const Matrix& delta, Index rows
   exact.out.padded = false;  // the next id's numbers follow at once
   // Calls `use(id, its term of the gradient)` for the ids from `start` up to `end`.
   const auto each_term = [&](Index start, Index end, const auto& use) FASTNN_LAMBDA {
-    for (Index r = 0; r < rows; ++r) {
-      for (Index c = 0; c < inputs_; ++c) {
-        if (!is_id_[c]) continue;
+    for (Index c = 0; c < inputs_; ++c) {
+      for (Index r = 0; is_id_[c] && r < rows; ++r) {
         const Index id = Index(x.data[r * x.row + c]);
         if (start <= id && id < end) use(id, delta.data + r * delta.row + starts_[c]);
       }

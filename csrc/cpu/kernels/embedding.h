@@ -19,9 +19,18 @@ class Embedding {
   void kernel_gradient(const Matrix& x, const Matrix& delta, Index rows, const Epilogue& epilogue,
                        Index first, Index count, Real* scratch) const;
 
+  // The outputs that hold all the ids' vectors.
+  struct Range {
+    Index first, end;
+  };
+  Range vector_columns() const;
+
   const Index vocabulary, units;
 
  private:
+  template <class Use>
+  void each_run(const Use& use) const;
+
   const Index inputs_;
   const Index *const starts_, *const is_id_;
 };

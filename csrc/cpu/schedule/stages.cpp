@@ -106,6 +106,26 @@ void backward_rows(const Rows& r) {
   }
 }
 
+// `user` is the stage before, if its parameters are all that this gradient is for.
+void dense_input_gradient(const Crew& crew, const Rows& r, Activation before, const Stage* user) {
+  const bool dots =
+      (r.count <= kFewRows && r.outputs > 2 * kLanes) || is_narrow(r.inputs, r.outputs);
+  const Job job{
+      .a = r.delta,
+      .b = r.weights[r.stage.kernel].value.transposed(),
+      .rows = r.count,
+      .cols = r.inputs,
+      .depth = r.outputs,
+      .method = dots ? Method::dots : Method::tiles,
+      .epilogue = {.kind = Finish::slope, .out = r.below, .activation = before, .other = r.x},
+      .may_skip_zeros = true};
+  if (!user || user->kind != StageKind::embedding || r.stage.positions > 1)
+    return crew.multiply(job);
+  const auto [first, end] = Embedding(*user, r.plan.parameters[user->kernel]).vector_columns();
+  const Index start = first / kStrip * kStrip;
+  crew.multiply(job.part(0, start, r.count, end - start));
+}
+
 // `input` holds the sparse form of x, if there is one.
 void dense_gradients(const Crew& crew, const Rows& r, const Buffers& input, const Sink& sink) {
   const Epilogue epilogue = sink.epilogue(r.weights, r.stage.kernel);
@@ -210,17 +230,7 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
     const Activation before = i ? plan.stages[i - 1].activation : Activation::linear;
     // The input's gradient reads the kernel, so it comes before the update.
     if (r.below && stage.kind == StageKind::dense) {
-      const bool dots =
-          (r.count <= kFewRows && r.outputs > 2 * kLanes) || is_narrow(r.inputs, r.outputs);
-      crew.multiply(
-          {.a = r.delta,
-           .b = weights[stage.kernel].value.transposed(),
-           .rows = r.count,
-           .cols = r.inputs,
-           .depth = r.outputs,
-           .method = dots ? Method::dots : Method::tiles,
-           .epilogue = {.kind = Finish::slope, .out = r.below, .activation = before, .other = r.x},
-           .may_skip_zeros = true});
+      dense_input_gradient(crew, r, before, i > 0 && !buffers.deltas[i - 1] ? &stage - 1 : nullptr);
     } else if (r.below) {
       crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
         const Rows part(*this, buffers, i, start, count);
