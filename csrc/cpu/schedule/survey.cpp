@@ -22,30 +22,26 @@ struct Survey::Patch {
   int parameter;
   Index number, i, j, rows, cols;
 
-  // Calls `body(offset, lanes, column)` for each vector, where the offset is from a matrix's start.
+  // Calls `body(offset, lanes, turn)` for each vector. The offset is from a matrix's start, and
+  // neighbours take turns, up to kTileVectors.
   template <class Body>
   FASTNN_INLINE void each(const Body& body) const {
     const Matrix value = weights.stored(weights.value.data);
+    const Index whole = cols / kStrip * kStrip, rest = cols - whole;
     for (Index r = 0, at = value.at(i, j) - value.data; r < rows; ++r, at += value.row) {
-      for (Index c = 0; c < cols; c += kStrip) {
-        unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA {
-          const Index first = c + v * kLanes;
-          if (first + kLanes <= cols) {
-            body(at + first, Whole{}, v);
-          } else if (first < cols) {
-            body(at + first, Part{int(cols - first)}, v);
-          }
-        });
+      for (Index c = at; c < at + whole; c += kStrip) {
+        unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA { body(c + v * kLanes, Whole{}, v); });
       }
+      each_vector(rest, [&](Index c, auto lanes) FASTNN_LAMBDA { body(at + whole + c, lanes, 0); });
     }
   }
 
   template <class Term>
   FASTNN_INLINE double sum(const Term& term) const {
     Vec sums[kTileVectors], total = 0;
-    for (Vec& sum : sums) sum = 0;
+    unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
     each([&](Index at, auto lanes, auto v) FASTNN_LAMBDA { sums[v] = sums[v] + term(at, lanes); });
-    for (const Vec& sum : sums) total = total + sum;
+    unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA { total = total + sums[v]; });
     return sum_lanes(total).v[0];
   }
 };
