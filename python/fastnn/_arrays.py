@@ -106,6 +106,10 @@ def whole_number(value: object, name: str, minimum: int = 1) -> int:
     return int(value)
 
 
+def batch_size_or(value: int | None, name: str = "batch_size", default: int = 32) -> int:
+    return default if value is None else whole_number(value, name)
+
+
 def real_number(value: object, name: str, low: float = -math.inf, high: float = math.inf) -> float:
     """`value` as a finite float, from `low` up to but not including `high`."""
     if not isinstance(value, (float, int, numbers.Real)):

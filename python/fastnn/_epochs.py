@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numbers
 import time
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from fastnn import _report
 from fastnn._arrays import whole_number
-from fastnn._examples import Examples
+from fastnn._feeds import Feed
 from fastnn._scores import Scores
 from fastnn._training import EpochGuard, Trainer
 
@@ -37,21 +36,6 @@ class History:
             self.validation_epoch.append(epoch)
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
-
-
-@dataclass(slots=True)
-class Feed:
-    """The rows of a pass."""
-
-    stream: Callable[[], Iterable[Examples]]
-    """Starts the pass."""
-    batch_size: int
-    rows: int | None
-    """None where that is not known beforehand."""
-
-    @staticmethod
-    def of(examples: Examples, batch_size: int) -> Feed:
-        return Feed(lambda: (examples,), min(batch_size, len(examples)), len(examples))
 
 
 class Epochs:
@@ -88,8 +72,7 @@ class Epochs:
         validation: Feed | None,
         shuffle: bool,
     ) -> History:
-        steps = training.rows and -(-training.rows // training.batch_size)
-        history = History({"verbose": self._verbose, "epochs": self._last, "steps": steps})
+        history = History({"verbose": self._verbose, "epochs": self._last, "steps": training.steps})
         if self._callbacks:
             self._introduce(model, trainer, history, validation is not None)
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,6 +33,10 @@ class Examples:
     name: str = "x"
     weights: Array | None = None
     """A factor on the loss of each row of `features`."""
+    batch_size: int | None = None
+    """Set where a Dataset has already ordered the rows, and cut them into batches."""
+    locate: Callable[[str], str] | None = None
+    """Rewrites a message about a row, where these rows are a block of the user's data."""
 
     def __len__(self) -> int:
         return len(self.features if self.subset is None else self.subset)
@@ -46,26 +50,11 @@ class Examples:
 
         The sample keeps the shares of the classes that `loss` sees in the targets.
         """
-        rows = len(self)
-        held = round(rows * fraction)
-        if not 0 < held < rows:
-            raise ValueError(
-                f"validation_split={fraction} of {rows} rows leaves no rows for "
-                f"{'training' if held else 'validation'}"
-            )
-        chosen = np.zeros(rows, bool)
-        if seed is None:
-            chosen[-held:] = True
-        else:
-            order = np.random.default_rng(seed).permutation(rows)
-            if (keys := self._strata(loss)) is not None:
-                order = order[np.lexsort(keys[:, order])]
-            # Even steps through rows that are grouped by class give each class its share.
-            chosen[order[((np.arange(held) + 0.5) * (rows / held)).astype(np.int64)]] = True
-        subsets = (np.flatnonzero(mask).astype(np.int64, copy=False) for mask in (~chosen, chosen))
+        keys = None if seed is None else self.strata(loss)
+        subsets = split_rows(len(self), fraction, seed, keys)
         return [replace(self, subset=self.home.take(subset)) for subset in subsets]
 
-    def _strata(self, loss: str) -> Array | None:
+    def strata(self, loss: str) -> Array | None:
         """Keys for `np.lexsort` that bring together the rows of a class, or of a set of labels."""
         targets: Array = self.targets
         with self.home:
@@ -140,8 +129,35 @@ class Examples:
         return Examples(device, self.shape, features, targets, subset, self.name, weights)
 
 
+def split_rows(
+    rows: int, fraction: float, seed: Sequence[int] | None, strata: Array | None
+) -> list[Array]:
+    """The row numbers for `Examples.split`."""
+    held = round(rows * fraction)
+    if not 0 < held < rows:
+        raise ValueError(
+            f"validation_split={fraction} of {rows} rows leaves no rows for "
+            f"{'training' if held else 'validation'}"
+        )
+    chosen = np.zeros(rows, bool)
+    if seed is None:
+        chosen[-held:] = True
+    else:
+        order = np.random.default_rng(seed).permutation(rows)
+        if strata is not None:
+            order = order[np.lexsort(strata[:, order])]
+        # Even steps through rows that are grouped by class give each class its share.
+        chosen[order[((np.arange(held) + 0.5) * (rows / held)).astype(np.int64)]] = True
+    return [np.flatnonzero(mask).astype(np.int64, copy=False) for mask in (~chosen, chosen)]
+
+
 def read_features(x: object, device: Device, dtype: DType) -> Examples:
     """`x` as a matrix in a dtype that the kernels gather from, without a copy where it is one."""
+    if type(x) is not np.ndarray and isinstance(x, Iterator):
+        raise TypeError(
+            f"x cannot be a {type(x).__name__}: pass a function that makes it to "
+            "Dataset.from_generator"
+        )
     home = device_of(x)
     if home is not CPU:
         require_device(device, x, "x")

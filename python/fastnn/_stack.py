@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from fastnn import _cpu
-from fastnn._arrays import clean, numeric, owned, require_device
+from fastnn._arrays import batch_size_or, clean, numeric, owned, require_device
 from fastnn._device import CPU, Array, Device, device_of
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
-from fastnn._structure import DROPOUT_STREAM, SHUFFLE_STREAM, SPLIT_STREAM, Structure
+from fastnn._lazy import is_dataset, needs_blocks
+from fastnn._structure import DROPOUT_STREAM, SHUFFLE_STREAM, Structure
 from fastnn.layers import Layer
-
-__all__ = ["SHUFFLE_STREAM", "SPLIT_STREAM", "Stack", "builds"]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -64,17 +65,44 @@ class Stack(Structure):
             ]
         return list(self._gradients)
 
-    def predict(self, x: Array, batch_size: int | None = None, verbose: int | str = 0) -> Array:
+    def predict(
+        self,
+        x: Array,
+        batch_size: int | None = None,
+        verbose: int | str = 0,
+        steps: int | None = None,
+    ) -> Array:
         """The outputs for the rows of `x`, on the device that holds `x`.
 
-        `batch_size` and `verbose` are accepted as in Keras, and change nothing.
+        `x` may be a `Dataset` of batches. `steps` is the most batches to read. Without it,
+        `batch_size` changes nothing; like `verbose`, it is accepted as in Keras.
         """
         graph = self._graph
-        if graph is not None and graph.is_flat_on_cpu:
+        if graph is not None and graph.is_flat_on_cpu and steps is None:
             result = _cpu.try_predict(graph.network(False, False), self.parameters, x)
             if result is not None:
                 return result
+        if steps is not None or is_dataset(x) or needs_blocks(self._device, self._dtype, x):
+            return self._predict_blocks(x, batch_size, steps)
         return self._predict_any(x)
+
+    @builds
+    def _predict_blocks(self, x: Array, batch_size: int | None, steps: int | None) -> Array:
+        from fastnn.data._passes import batches_of, each_x, limited
+
+        dataset = x if is_dataset(x) else batches_of([x], batch_size_or(batch_size))
+        if dataset._reshuffles:
+            warnings.warn(
+                "the dataset is shuffled anew in each pass, so these outputs are in an order that "
+                "iterating over it will not give. Predict from one that is not shuffled",
+                stacklevel=4,
+            )
+        result, seed = np.empty(0, self._dtype), first_shuffle_seed(self._seed)
+        with closing(each_x(limited(dataset, steps, "steps"), self._predict_any, seed)) as parts:
+            for part in parts:  # growing in place never holds the outputs twice
+                result.resize((len(result) + len(part), *part.shape[1:]), refcheck=False)
+                result[-len(part) :] = part
+        return result
 
     @builds
     def _predict_any(self, x: Array) -> Array:
@@ -164,7 +192,7 @@ class Stack(Structure):
         """Seeds the dropout of the next batch."""
         if self._graph is not None and not self._graph.has_dropout:
             return 0
-        return (_first_noise(self._seed) + self._draws) % 2**64
+        return (_first_of(DROPOUT_STREAM, self._seed) + self._draws) % 2**64
 
     def _infer(
         self, entry: Callable[..., Any], examples: Examples, chunk: Examples, *rest: Any
@@ -182,6 +210,10 @@ class Stack(Structure):
         return examples, graph
 
 
-@functools.lru_cache(maxsize=64)
-def _first_noise(seed: int) -> int:
-    return int(np.random.SeedSequence((DROPOUT_STREAM, seed)).generate_state(1, np.uint64)[0])
+def first_shuffle_seed(seed: int) -> int:
+    return _first_of(SHUFFLE_STREAM, seed)
+
+
+@functools.lru_cache(maxsize=128)
+def _first_of(stream: int, seed: int) -> int:
+    return int(np.random.SeedSequence((stream, seed)).generate_state(1, np.uint64)[0])

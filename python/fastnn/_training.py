@@ -44,13 +44,14 @@ class Trainer:
         network, objective = self.graph.network_for(self.loss.name), self._objective()
         sums, done = None, 0
         for examples in stream:
-            for chunk, _ in examples.chunks(self.device, batch_size):
+            size = examples.batch_size or batch_size
+            for chunk, _ in examples.chunks(self.device, size):
                 status, *part = network.evaluate(
                     self.device.place(), self.parameters, self._rows(chunk), objective
                 )
                 if status != "ok":
                     raise self._failure(status, examples)
-                if own := self._own_loss(chunk, batch_size):
+                if own := self._own_loss(chunk, size):
                     part[LOSS] += own.total(network, self.parameters)
                 sums, done = _added(sums, part), done + len(chunk)
         return self.metrics.means(_required(sums), done)
@@ -72,7 +73,8 @@ class Trainer:
         """One pass. No batch spans two `Examples`, so all but the last should hold whole batches.
 
         Args:
-            seed: Shuffles the rows within each `Examples`.
+            batch_size: For `Examples` that have none of their own.
+            seed: Shuffles the rows within each of those.
             noise: Seeds dropout. Step s of the pass uses `noise + s`.
             progress: Hears how many rows are done. Without it, Ctrl-C waits for the native call.
         """
@@ -84,12 +86,13 @@ class Trainer:
         sums, done = None, 0
         report = progress and (lambda rows: progress(done + rows))
         for examples in stream:
-            order = seed if seed is None else (seed + (done << 32)) % 2**64
-            for chunk, chunk_seed in examples.chunks(device, batch_size, order):
+            size = examples.batch_size or batch_size
+            order = None if seed is None or examples.batch_size else (seed + (done << 32)) % 2**64
+            for chunk, chunk_seed in examples.chunks(device, size, order):
                 rows, taken = len(chunk), optimizer.iterations
-                steps = -(-rows // batch_size)
+                steps = -(-rows // size)
                 step, table = self._steps(steps)
-                own = self._own_loss(chunk, batch_size)
+                own = self._own_loss(chunk, size)
                 # Counted first, since Ctrl-C can strike just as the steps return.
                 optimizer.iterations += steps
                 try:
@@ -100,7 +103,7 @@ class Trainer:
                         objective,
                         chunk_seed,
                         (noise + taken) % 2**64,
-                        batch_size,
+                        size,
                         step,
                         table,
                         clip_norm,
@@ -154,7 +157,8 @@ class Trainer:
 
     def _failure(self, status: str, examples: Examples) -> Exception:
         if status == "bad_features":
-            return self.graph.explain_bad_features(examples, self.parameters)
+            error = self.graph.explain_bad_features(examples, self.parameters)
+            return ValueError(examples.locate(str(error))) if examples.locate else error
         return diverged("the loss or the weights")
 
 

@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnn import _report, losses, optimizers
-from fastnn._arrays import real_number, whole_number
+from fastnn._arrays import batch_size_or, real_number
 from fastnn._device import Array, Device
-from fastnn._epochs import Epochs, Feed, History
+from fastnn._epochs import Epochs, History
 from fastnn._examples import Examples, read_features
+from fastnn._feeds import Feeds
 from fastnn._graph import Graph
 from fastnn._keeping import Keeping
 from fastnn._labelling import add_targets, add_weights, weighted_by_class
 from fastnn._scores import Metrics, Scores, as_result
-from fastnn._stack import SHUFFLE_STREAM, SPLIT_STREAM, builds
+from fastnn._stack import builds, first_shuffle_seed
 from fastnn._targets import ShapeMismatch
 from fastnn._training import Trainer
 from fastnn.layers import Layer
 
 if TYPE_CHECKING:
     from fastnn.callbacks import Callback
+    from fastnn.data import Dataset
     from fastnn.saving._atomic import FilePath
 
 __all__ = ["History", "Sequential", "load_model"]
@@ -86,18 +85,20 @@ class Sequential(Keeping):
     def fit(
         self,
         x: Array,
-        y: Array,
+        y: Array | None = None,
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: int | str = "auto",
         callbacks: Iterable[Callback] | Callback | None = None,
         *,
         validation_split: float = 0.0,
-        validation_data: Sequence[Array] | None = None,
+        validation_data: Sequence[Array] | Dataset | None = None,
         shuffle: bool = True,
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Array | None = None,
         initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         validation_freq: int | Collection[int] = 1,
     ) -> History:
@@ -106,14 +107,17 @@ class Sequential(Keeping):
         If an epoch fails or is interrupted, the model is left as it was at that epoch's start.
 
         Args:
+            x: The features, or a `Dataset` of batches `(x, y)` or `(x, y, sample_weight)`.
             batch_size: Rows in each step; 32 by default.
             verbose: 1 shows a progress bar and a line for each epoch, 2 the lines, 0 nothing.
             validation_split: The share of rows to hold out: a seeded sample that keeps the
                 classes' shares, or with `shuffle=False` the last rows.
-            validation_data: `(x, y)` or `(x, y, sample_weight)` to measure after each epoch.
+            validation_data: `(x, y)`, `(x, y, sample_weight)` or a `Dataset`, to measure on.
             class_weight: A factor on the loss of each class's training rows; 1 if not given.
             sample_weight: A factor on each row's loss.
             initial_epoch: The number of the first epoch, for callbacks and the history.
+            steps_per_epoch: Batches in an epoch. The next goes on from there, round and round.
+            validation_steps: The most batches of `validation_data` to measure on.
             validation_batch_size: Rows in each validating call of an own loss.
             validation_freq: Validates every so many epochs, or after the listed ones, from 1.
 
@@ -121,17 +125,21 @@ class Sequential(Keeping):
             ValueError: The data does not fit the model, or is not finite.
             FloatingPointError: The loss stopped being finite.
         """
-        batch_size = _batch_size(batch_size)
-        held_size = _batch_size(validation_batch_size, "validation_batch_size", batch_size)
+        held_size = batch_size_or(
+            validation_batch_size, "validation_batch_size", batch_size_or(batch_size)
+        )
         loop = Epochs(epochs, initial_epoch, validation_freq, verbose, callbacks)
         fraction = real_number(validation_split, "validation_split", 0, 1)
-        examples, graph = self._read_labelled(x, y, sample_weight)
-        graph.require_trainable(self._compiled()[1].name)
-        training, held = self._hold_out(examples, graph, fraction, validation_data, shuffle)
-        feed = Feed.of(self._weighted_by_class(training, graph, class_weight), batch_size)
-        validation = None if held is None else Feed.of(held, held_size)
-        with self._device:
-            return loop.run(self, self._trainer(graph), feed, validation, shuffle)
+        if fraction and validation_data is not None:
+            raise ValueError("pass validation_split or validation_data, not both")
+        with Feeds(self) as feeds:
+            feed, held = feeds.training(
+                (x, y, sample_weight), batch_size, steps_per_epoch, shuffle, class_weight, fraction
+            )
+            feeds.graph.require_trainable(self._compiled()[1].name)
+            validation = feeds.validation(validation_data, held, held_size, validation_steps)
+            with self._device:
+                return loop.run(self, self._trainer(feeds.graph), feed, validation, shuffle)
 
     @builds
     def train_on_batch(
@@ -155,21 +163,24 @@ class Sequential(Keeping):
     def evaluate(
         self,
         x: Array,
-        y: Array,
+        y: Array | None = None,
         batch_size: int | None = None,
         verbose: int | str = "auto",
         sample_weight: Array | None = None,
+        steps: int | None = None,
         *,
         return_dict: bool = False,
     ) -> Any:
         """The mean loss and the metrics as a named tuple, or without metrics the loss alone.
 
-        `verbose=1` or 2 also prints them. `batch_size` only sets the rows in a call of an own loss.
+        `x` may be a `Dataset`, as in `fit`. `verbose=1` or 2 also prints the scores. `steps` is the
+        most batches to read. Without it, `batch_size` only sets the rows in a call of an own loss.
         """
-        batch_size, verbose = _batch_size(batch_size), _report.verbosity(verbose, auto=0)
-        examples, graph = self._read_labelled(x, y, sample_weight)
-        with self._device:
-            scores = self._trainer(graph).evaluate((examples,), batch_size)
+        verbose = _report.verbosity(verbose, auto=0)
+        with Feeds(self) as feeds:
+            feed = feeds.evaluation((x, y, sample_weight), batch_size, steps)
+            with self._device:
+                scores = self._trainer(feeds.graph).evaluate(feed.stream(), feed.batch_size)
         if verbose:
             print(_report.format_scores(scores))
         return scores if return_dict else as_result(scores)
@@ -204,34 +215,6 @@ class Sequential(Keeping):
         loss = self._compiled()[1].name
         return weighted_by_class(examples, class_weight, graph.outputs, self._dtype, loss)
 
-    def _hold_out(
-        self,
-        examples: Examples,
-        graph: Graph,
-        fraction: float,
-        data: Sequence[Array] | None,
-        shuffle: bool,
-    ) -> tuple[Examples, Examples | None]:
-        """The training and validation rows, moved to the model's device where they fit."""
-        if data is not None:
-            if fraction:
-                raise ValueError("pass validation_split or validation_data, not both")
-            if not isinstance(data, (tuple, list)) or len(data) not in (2, 3):
-                raise TypeError("validation_data must be a pair (x, y), or (x, y, sample_weight)")
-            x, y, weights = (*data, None)[:3]
-            try:
-                validation, _ = self._read_labelled(x, y, weights, graph)
-            except ValueError as error:
-                raise ValueError(f"in validation_data, {error}") from None
-            validation = replace(validation, name="the x of validation_data")
-            return examples.moved_to(self._device), validation.moved_to(self._device)
-        examples = examples.moved_to(self._device)
-        if not fraction:
-            return examples, None
-        seed = (SPLIT_STREAM, self._seed) if shuffle else None
-        training, validation = examples.split(fraction, seed, self._compiled()[1].name)
-        return training, validation
-
     def _trainer(self, graph: Graph) -> Trainer:
         optimizer, loss = self._compiled()
         self._adopt(graph)
@@ -264,7 +247,7 @@ class Sequential(Keeping):
         trainer.graph.require_trainable(trainer.loss.name)
 
     def _shuffle_seed(self) -> int:
-        return (_first_shuffle_seed(self._seed) + self._epochs_trained) % 2**64
+        return (first_shuffle_seed(self._seed) + self._epochs_trained) % 2**64
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "is_bound": self._bound_optimizer() is not None}
@@ -297,12 +280,3 @@ def load_model(filepath: FilePath, **options: Any) -> Sequential:
     from fastnn.saving import load
 
     return load(filepath, **options)
-
-
-def _batch_size(value: int | None, name: str = "batch_size", default: int = 32) -> int:
-    return default if value is None else whole_number(value, name)
-
-
-@functools.lru_cache(maxsize=64)
-def _first_shuffle_seed(seed: int) -> int:
-    return int(np.random.SeedSequence((SHUFFLE_STREAM, seed)).generate_state(1, np.uint64)[0])

@@ -72,6 +72,14 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Listed(Order):
+    rows: Array
+
+    def begin(self, turn: Turn) -> Rows:
+        return lambda first, last: self.rows[first:last]
+
+
+@dataclass(frozen=True)
 class Window(Order):
     inner: Order
     offset: int

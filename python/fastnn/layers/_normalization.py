@@ -93,14 +93,15 @@ class Normalization(Layer):
     def maximum(self) -> Array | None:
         return self._statistic("maximum")
 
-    def adapt(self, data: Any) -> None:
+    def adapt(self, data: Any, *, steps: int | None = None) -> None:
         """Measures the statistics of `data`, in place of any earlier ones.
 
-        `data` is what this layer will get: an array of any kind, or an iterable of batches.
+        `data` is what this layer will get: an array of any kind, an iterable of batches, or a
+        `Dataset`, of which it reads at most `steps` batches.
         """
         statistics, shape, done = None, None, 0
         with np.errstate(all="ignore"):
-            for block in blocks(data):
+            for block in blocks(data, steps):
                 if statistics is None:
                     shape = block.shape[1:]
                     kept = self._kept_axes(shape)

@@ -10,16 +10,23 @@ import numpy as np
 
 from fastnn._arrays import FLOAT64, numeric
 from fastnn._device import Array, device_of, to_host
+from fastnn._lazy import is_dataset
 from fastnn._sparse import SparseRows, is_sparse
 
 _BLOCK_ELEMENTS = 1 << 17
 
 
-def blocks(data: Any) -> Iterator[Array]:
+def blocks(data: Any, steps: int | None = None) -> Iterator[Array]:
     """The rows of an array, or of each batch of an iterable, as small float64 NumPy arrays.
 
     A batch that is a tuple, such as `(x, y)`, stands for its first entry.
     """
+    if is_dataset(data):
+        from fastnn.data._passes import each_x, limited
+
+        data = each_x(limited(data, steps, "steps"), lambda x: x)
+    elif steps is not None:
+        raise ValueError("steps is only for a Dataset")
     if not _holds_batches(data):
         yield from _cut(data)
         return
