@@ -329,5 +329,5 @@ def test_a_reshuffle_warns_where_it_would_mislead():
         fit(reshuffle_each_iteration=False).history == fit(reshuffle_each_iteration=False).history
     )
     with pytest.warns(UserWarning, match="will not give") as also:
-        make().predict(rows().shuffle(9).batch(8))
+        make().predict(Dataset.zip(Dataset.from_tensor_slices(X).shuffle(9), rows()).batch(8))
     assert caught[0].filename == also[0].filename == __file__

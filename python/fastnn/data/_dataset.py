@@ -33,12 +33,12 @@ class Dataset:
     one array. Each method returns a new dataset, and reads nothing until that is iterated.
     """
 
-    def __init__(self, stage: _stages.Stage, source: Dataset | None = None):
+    def __init__(self, stage: _stages.Stage, *sources: Dataset):
         if not isinstance(stage, _stages.Stage):
             raise TypeError("make a Dataset with a method such as Dataset.from_tensor_slices")
         self._stage = stage
-        self._reshuffles: tuple[Seeds, ...] = source._reshuffles if source else ()
-        self._cut_reshuffles: tuple[Seeds, ...] = source._cut_reshuffles if source else ()
+        self._reshuffles: tuple[Seeds, ...] = sum((s._reshuffles for s in sources), ())
+        self._cut_reshuffles: tuple[Seeds, ...] = sum((s._cut_reshuffles for s in sources), ())
         """Those that come before a `take` or `skip`, which then keeps other elements each pass."""
 
     @staticmethod
@@ -108,7 +108,7 @@ class Dataset:
         parts = leaves(structure)
         if not parts or not all(isinstance(part, Dataset) for part in parts):
             raise TypeError("zip needs datasets, or one tuple or dict of them")
-        return Dataset(zipped(each(lambda part: part._stage, structure)))
+        return Dataset(zipped(each(lambda part: part._stage, structure)), *parts)
 
     def map(
         self,
