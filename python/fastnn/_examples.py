@@ -34,7 +34,8 @@ class Examples:
     weights: Array | None = None
     """A factor on the loss of each row of `features`."""
     batch_size: int | None = None
-    """Set where a Dataset has already ordered the rows, and cut them into batches."""
+    seed: int | None = None
+    """Where a Dataset has settled the batches: their size, and any shuffle still to be done."""
     locate: Callable[[str], str] | None = None
     """Rewrites a message about a row, where these rows are a block of the user's data."""
 

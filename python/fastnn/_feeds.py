@@ -75,8 +75,7 @@ class Feeds:
         fraction: float,
     ) -> tuple[Feed, Examples | Dataset | None]:
         """The training feed, and the `fraction` of the rows that it leaves out."""
-        model, held = self._model, None
-        size = batch_size_or(batch_size)
+        model, held, size = self._model, None, batch_size_or(batch_size)
         seed = (SPLIT_STREAM, model._seed) if shuffle else None
         if is_dataset(data[0]):
             _refuse_with_dataset(data, batch_size=batch_size, validation_split=fraction or None)
@@ -158,6 +157,8 @@ class Feeds:
     ) -> Examples:
         model = self._model
         examples, self.graph = model._read_labelled(x, y, weights, getattr(self, "graph", None))
+        if class_weight is None:
+            return examples
         return model._weighted_by_class(examples, self.graph, class_weight)
 
     def _epochs(

@@ -15,25 +15,29 @@ MOST_CONVERTED = 1 << 22
 
 
 def is_dataset(x: object) -> bool:
-    module = sys.modules.get("fastnn.data")
+    module = None if type(x) is np.ndarray else sys.modules.get("fastnn.data")
     return module is not None and isinstance(x, module.Dataset)
 
 
-def needs_blocks(device: Device, dtype: DType, x: Array, *per_row: Array) -> bool:
-    """Whether reading features, targets and weights whole would copy a large memory map."""
-    if is_large_map(x):
+def needs_blocks(
+    device: Device, dtype: DType, x: Array, y: Array = None, weights: Array = None
+) -> bool:
+    """Whether reading these whole would copy a large memory map."""
+    if _is_large_map(x):
         is_matrix = x.ndim <= 2 or x[0].flags.c_contiguous
         is_readable = is_clean(x, feature_dtype(x.dtype, dtype), strided=True)
         if not (device is CPU and is_matrix and is_readable):
             return True
-    # Even targets that are read in place take a few bytes for each row to check.
-    return any(
-        is_large_map(a) and not (device is CPU and is_clean(a, dtype) and len(a) <= MOST_CONVERTED)
-        for a in per_row
-    )
+    for array in y, weights:
+        # Even what is read in place takes a few bytes for each row to check.
+        if _is_large_map(array) and not (
+            device is CPU and is_clean(array, dtype) and len(array) <= MOST_CONVERTED
+        ):
+            return True
+    return False
 
 
-def is_large_map(array: object) -> bool:
+def _is_large_map(array: object) -> bool:
     if not isinstance(array, np.ndarray) or array.size <= MOST_CONVERTED:
         return False
     while isinstance(array, (np.ndarray, memoryview)):

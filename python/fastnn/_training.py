@@ -86,8 +86,9 @@ class Trainer:
         sums, done = None, 0
         report = progress and (lambda rows: progress(done + rows))
         for examples in stream:
-            size = examples.batch_size or batch_size
-            order = None if seed is None or examples.batch_size else (seed + (done << 32)) % 2**64
+            size, order = examples.batch_size or batch_size, examples.seed
+            if seed is not None and not examples.batch_size:
+                order = (seed + (done << 32)) % 2**64
             for chunk, chunk_seed in examples.chunks(device, size, order):
                 rows, taken = len(chunk), optimizer.iterations
                 steps = -(-rows // size)

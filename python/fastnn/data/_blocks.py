@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -14,7 +14,7 @@ import numpy as np
 
 from fastnn._device import Array
 from fastnn.data._elements import Element, byte_count, join, outline
-from fastnn.data._orders import Turn
+from fastnn.data._orders import Order, Permuted, Turn
 from fastnn.data._prefetch import Prefetch
 from fastnn.data._slices import Counting, SliceBatches
 from fastnn.data._stages import Repeat, Stage
@@ -124,6 +124,13 @@ def _in_batches(first: int, count: int, size: int, message: str) -> str:
     return f"in {where} of the dataset, {message}"
 
 
+@dataclass(slots=True)
+class Whole:
+    """Every row, in the order that the kernels' own shuffle gives for `seed`, or as stored."""
+
+    seed: int | None
+
+
 class Table:
     """A pipeline that only picks rows of arrays, and so can be read as row numbers."""
 
@@ -147,16 +154,31 @@ class Table:
         return not any(isinstance(array, Counting) for array in self.arrays)
 
     def row_numbers(
-        self, turn: Turn, start: int, period: int | None, row_bytes: float = 8
-    ) -> Iterator[Array | None]:
-        """Like `joined_blocks`, but gives only the numbers of each block's rows."""
-        most = max(1, int(BLOCK_BYTES / row_bytes) // self._size)
-        left = period or math.inf
+        self, turn: Turn, start: int, period: int | None, row_bytes: float | None = None
+    ) -> Iterator[Array | Whole | None]:
+        """Like `joined_blocks`, but gives only the numbers of each block's rows.
+
+        Without `row_bytes`, no rows are to be copied, so a block may be `Whole`.
+        """
+        most = max(1, int(BLOCK_BYTES / (row_bytes or 8)) // self._size)
+        left, order = period or math.inf, self.order
+        plain = order.inner if isinstance(order, Permuted) else order
+        may_be_whole = not row_bytes and all(
+            plain == Order(array.shape[0]) == Order(self._length) for array in self.arrays
+        )
         for inner_turn, batch in _passes(self._stage, turn, start):
-            rows, first = self.order.begin(inner_turn), batch * self._size
+            first = batch * self._size
+            is_whole = may_be_whole and not first and self._length <= left * self._size
+            rows = None if is_whole else order.begin(inner_turn)
             while first < self._length:
-                last = int(min(first + min(most, left) * self._size, self._length))
-                yield rows(first, last)
+                if rows is None:
+                    last = int(self._length)
+                    yield Whole(
+                        order.seeds.draw(inner_turn) if isinstance(order, Permuted) else None
+                    )
+                else:
+                    last = int(min(first + min(most, left) * self._size, self._length))
+                    yield rows(first, last)
                 first, left = last, left + (first - last) // self._size
                 if period and not left:
                     left = period
@@ -168,7 +190,7 @@ class Table:
             for a in self.arrays
         )
         for rows in self.row_numbers(turn, start, period, row_bytes):
-            if rows is None:
+            if not isinstance(rows, np.ndarray):
                 yield None
                 continue
             is_run = self.is_stored and (np.diff(rows) == 1).all()
@@ -188,7 +210,7 @@ def _passes(stage: Stage, turn: Turn, start: int) -> Iterator[tuple[Turn, int]]:
             yield from _passes(stage.inner, inner_turn, inner_start)
 
 
-def _in_rows(rows: Sequence[int], message: str) -> str:
+def _in_rows(rows: Array, message: str) -> str:
     if found := _ROW.search(message):
         return _ROW.sub(f"row {rows[int(found[1])]}", message, 1)
     return f"in a block of {len(rows)} rows, {message}"

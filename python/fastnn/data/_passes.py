@@ -17,7 +17,7 @@ from fastnn._device import CPU, Array, Device
 from fastnn._examples import Examples
 from fastnn._lazy import needs_blocks
 from fastnn._targets import classes_of
-from fastnn.data._blocks import Block, Table, joined_blocks, require_batches
+from fastnn.data._blocks import Block, Table, Whole, joined_blocks, require_batches
 from fastnn.data._dataset import Dataset
 from fastnn.data._elements import as_leaf
 from fastnn.data._orders import Listed, Permuted, Turn
@@ -163,7 +163,10 @@ class Passes:
         if self._table and self._whole is not None:
             whole = replace(self._whole, batch_size=self._table.batch_size, locate=self._explain)
             for rows in self._table.row_numbers(turn, start, self._period):
-                yield None if rows is None else replace(whole, subset=whole.home.take(rows))
+                if isinstance(rows, Whole):
+                    yield replace(whole, seed=rows.seed)
+                else:
+                    yield None if rows is None else replace(whole, subset=whole.home.take(rows))
             return
         with closing(_blocks(self._stage, turn, start, self._period, labelled=True)) as blocks:
             for block in blocks:
