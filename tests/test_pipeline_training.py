@@ -89,6 +89,7 @@ PIPELINES = {
     "sparse": lambda seed: rows(sparse.csr_array(X), Y).shuffle(9, seed).batch(8).map(same),
     "filtered": lambda seed: rows().shuffle(9, seed).filter(lambda x, y: y != 1).batch(8),
     "buffered": lambda seed: stream().shuffle(9, seed).batch(8).prefetch(2).repeat(2),
+    "cached": lambda seed: rows().shuffle(9).map(same).cache().shuffle(9, seed).batch(8),
     "uneven": lambda seed: rows().shuffle(9, seed).batch(8).map(lambda x, y: (x[y > 0], y[y > 0])),
 }
 

@@ -55,7 +55,10 @@ def test_from_tensors_is_one_element():
 STEPS = st.one_of(
     st.tuples(st.sampled_from(["take", "skip"]), st.integers(-1, 9)),
     st.tuples(st.just("repeat"), st.integers(0, 3)),
-    st.tuples(st.sampled_from(["filter", "map", "prefetch", "batch", "drop"]), st.integers(1, 4)),
+    st.tuples(
+        st.sampled_from(["filter", "map", "prefetch", "batch", "drop", "cache", "unbatch"]),
+        st.integers(1, 4),
+    ),
 )
 
 
@@ -73,6 +76,10 @@ def follow(dataset, values, name, n):
         return dataset.map(lambda v: v + n), [v + n for v in values]
     if name == "prefetch":
         return dataset.prefetch(n), values
+    if name == "cache":
+        return dataset.cache(), values
+    if name == "unbatch":
+        return dataset.batch(n).unbatch(), values
     groups = [values[first : first + n] for first in range(0, len(values), n)]
     sums = [sum(group) for group in groups if name == "batch" or len(group) == n]
     return dataset.batch(n, name == "drop").map(np.sum), sums
@@ -85,7 +92,7 @@ def test_any_chain_equals_the_same_steps_on_a_list(is_indexed, count, steps, sta
     for step in steps:
         dataset, values = follow(dataset, values, *step)
     assert listed(dataset) == listed(dataset) == values
-    if is_indexed and all(name != "filter" for name, _ in steps):
+    if is_indexed and all(name not in ("filter", "unbatch") for name, _ in steps):
         assert len(dataset) == len(values)
     endless = list(itertools.islice(itertools.cycle(values), start, start + 7))
     assert listed(dataset.repeat().skip(start).take(7)) == endless
@@ -112,6 +119,16 @@ def test_len_says_why_it_is_not_known():
     with pytest.raises(TypeError, match="without end"):
         len(Dataset.range(3).repeat().batch(2))
     assert len(streamed(3).repeat(0)) == 0
+    datasets = Dataset.range(3), streamed(3).repeat(), streamed(3)
+    assert [dataset.cardinality() for dataset in datasets] == [3, -1, -2]
+
+
+def test_cache_keeps_only_a_whole_pass():
+    calls = []
+    dataset = Dataset.range(20).shuffle(20).map(lambda v: calls.append(v) or v).cache()
+    start = listed(dataset.take(2))
+    assert listed(dataset) == listed(dataset) == calls[2:]
+    assert (len(calls), calls[2:4]) == (22, start)
 
 
 def test_zip_ends_with_the_shortest(numbers):
@@ -169,7 +186,7 @@ def test_work_in_place_reaches_no_source():
 
     x = np.ones((4, 2))
     slices = Dataset.from_tensor_slices(x)
-    for dataset in slices, slices.batch(2), Dataset.from_tensors(x):
+    for dataset in slices, slices.batch(2), Dataset.from_tensors(x), slices.map(abs).cache():
         assert sum(element.sum() for element in dataset.map(double).repeat(2)) == 32
     assert x.sum() == 8
 
@@ -251,6 +268,9 @@ def test_bytes_keep_their_trailing_zeros():
         (lambda: Dataset.from_tensor_slices([np.eye(2), [1, 2]]), ValueError, "in a tuple"),
         (lambda: Dataset.range(2).map(lambda v: None), TypeError, "`return` missing"),
         (lambda: Dataset.range(2).map(lambda v: {v: v}).batch(2), ValueError, "structure"),
+        (lambda: Dataset.range(2).unbatch(), ValueError, "unbatch needs arrays"),
+        (lambda: Dataset.range(2).repeat().cache(), ValueError, "before repeat"),
+        (lambda: Dataset.from_generator(list, output_types="int64"), TypeError, "output_signature"),
         (lambda: Dataset.range(2).batch(0), ValueError, "batch_size"),
         (lambda: Dataset.range(2).take(-2), ValueError, "count"),
         (lambda: Dataset.zip([1], [2]), TypeError, "needs datasets"),

@@ -21,6 +21,7 @@ from fastnn.data._stages import Repeat, Stage
 
 BLOCK_BYTES = 1 << 23
 _BATCH_OVERHEAD = 512  # bytes of Python objects
+_ROW_OVERHEAD = 32  # bytes: its number, its label as int64, and its weights
 _ROW = re.compile(r"\brow (\d+)")
 _UNBATCHED = "the dataset is not batched: end it with .batch(32), or .padded_batch(32)"
 
@@ -185,7 +186,7 @@ class Table:
                     yield None
 
     def blocks(self, turn: Turn, start: int, period: int | None) -> Iterator[Block | None]:
-        row_bytes = 8 + sum(
+        row_bytes = _ROW_OVERHEAD + sum(
             8 if isinstance(a, Counting) else _converted_bytes(a) / max(a.shape[0], 1)
             for a in self.arrays
         )

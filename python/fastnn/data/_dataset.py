@@ -15,7 +15,8 @@ from fastnn.data import _stages
 from fastnn.data._elements import Element, TensorSpec, each, leaves
 from fastnn.data._orders import Order, Seeds, Turn
 from fastnn.data._prefetch import Prefetch
-from fastnn.data._slices import Counting, Slices, slices_of, zipped
+from fastnn.data._slices import Counting, SliceBatches, Slices, slices_of, zipped
+from fastnn.data._sources import Constant, Generated
 from fastnn.data._tfrecord import Records
 
 AUTOTUNE = -1
@@ -44,7 +45,7 @@ class Dataset:
     @staticmethod
     def from_tensors(tensors: Element) -> Dataset:
         """One element."""
-        return Dataset(_stages.Constant(tensors))
+        return Dataset(Constant(tensors))
 
     @staticmethod
     def from_tensor_slices(tensors: Element) -> Dataset:
@@ -57,12 +58,19 @@ class Dataset:
         *,
         args: Sequence[Any] | None = None,
         output_signature: Element | None = None,
+        output_types: None = None,
+        output_shapes: None = None,
     ) -> Dataset:
         """What `generator(*args)` yields. It is called once for each pass.
 
         Args:
             output_signature: A `TensorSpec` for each array, which fixes its shape and dtype.
         """
+        if output_types is not None or output_shapes is not None:
+            raise TypeError(
+                "leave out output_types and output_shapes, or pass output_signature in their "
+                "place: a TensorSpec(shape, dtype) for each array"
+            )
         if not callable(generator):
             raise TypeError(
                 "from_generator needs a function that it can call for each pass: pass the "
@@ -73,7 +81,7 @@ class Dataset:
         ):
             raise TypeError("output_signature must be a TensorSpec, or a tuple or dict of them")
         function = functools.partial(generator, *(() if args is None else args))
-        return Dataset(_stages.Generated(function, output_signature))
+        return Dataset(Generated(function, output_signature))
 
     @staticmethod
     def from_tfrecord(
@@ -170,6 +178,18 @@ class Dataset:
         )
         return Dataset(stage, self)
 
+    def unbatch(self) -> Dataset:
+        """The rows of each element."""
+        return Dataset(_stages.Unbatch(self._stage), self)
+
+    def cache(self) -> Dataset:
+        """Keeps the elements in memory, from the first pass that reaches the end."""
+        if self._stage.length == math.inf:
+            raise ValueError("a dataset without end cannot be cached: put cache before repeat")
+        if isinstance(self._stage, (Slices, SliceBatches)) and not self._reshuffles:
+            return self  # these are stored already
+        return Dataset(_stages.Cache(self._stage))
+
     def take(self, count: int) -> Dataset:
         """The first `count` elements, or with -1 all."""
         return self._window(0, _count(count))
@@ -207,6 +227,11 @@ class Dataset:
     def element_spec(self) -> Element:
         """A `TensorSpec` for each array. It may read the first element to find out."""
         return self._stage.spec()
+
+    def cardinality(self) -> int:
+        """The length, or as in tf.data -1 if there is no end and -2 if it is unknown."""
+        length = self._stage.length
+        return -2 if length is None else -1 if length == math.inf else int(length)
 
     def as_numpy_iterator(self) -> Iterator[Element]:
         return iter(self)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -127,6 +127,32 @@ def columns(elements: Sequence[Element]) -> Element:
     if kind is dict:
         return {key: columns([element[key] for element in elements]) for key in first}
     return list(elements)
+
+
+def row_count(arrays: Element, method: str) -> int:
+    shapes = [np.shape(array) for array in leaves(arrays)]
+    if not shapes or () in shapes or len({shape[0] for shape in shapes}) > 1:
+        raise ValueError(
+            f"{method} needs arrays with the same number of rows, but their shapes are {shapes}. "
+            "A tuple or a dict groups arrays, and a list is one array"
+        )
+    return int(shapes[0][0])
+
+
+def rows_of(block: Element) -> Iterator[Element]:
+    """The elements of a batch."""
+    if isinstance(block, dict):
+        return (dict(zip(block, row, strict=True)) for row in rows_of(tuple(block.values())))
+    if isinstance(block, tuple):
+        rows = zip(*map(rows_of, block), strict=True)
+        return map(block._make, rows) if hasattr(block, "_make") else rows
+    if is_sparse(block):
+        return (block[row : row + 1] for row in range(block.shape[0]))
+    return (row for row in block)
+
+
+def row_spec(batch: TensorSpec) -> TensorSpec:
+    return replace(batch, shape=(1, *batch.shape[1:]) if batch.sparse else batch.shape[1:])
 
 
 def join(parts: list[Any]) -> Any:

@@ -22,7 +22,8 @@ from fastnn.data._dataset import Dataset
 from fastnn.data._elements import as_leaf
 from fastnn.data._orders import Listed, Permuted, Turn
 from fastnn.data._slices import Slices, slices_of
-from fastnn.data._stages import Generated, Repeat, Stage
+from fastnn.data._sources import Generated
+from fastnn.data._stages import Repeat, Stage
 
 _Result = TypeVar("_Result")
 

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from fastnn._device import Array
-from fastnn._sparse import is_sparse
 from fastnn.data import _orders
 from fastnn.data._elements import (
     Element,
-    TensorSpec,
     as_leaf,
     byte_count,
     each,
     leaves,
+    row_count,
+    row_spec,
+    rows_of,
     spec_of,
 )
 from fastnn.data._orders import (
@@ -60,7 +58,7 @@ class Slices(Stage):
         row_bytes = sum(byte_count(a) / max(a.shape[0], 1) for a in leaves(self.arrays))
         size = max(1, min(int(_BLOCK_BYTES / max(row_bytes, 1)), _BLOCK_ROWS))
         for block in self.read_batches(turn, start, size, False):
-            yield from _rows(block)
+            yield from rows_of(block)
 
     def read_batches(self, turn: Turn, start: int, size: int, drop_remainder: bool) -> Stream:
         """Batches are copies, so a `map` that works in place leaves the arrays alone."""
@@ -73,7 +71,7 @@ class Slices(Stage):
         return each(lambda array: array[rows], self.arrays)
 
     def spec(self) -> Element:
-        return each(_row_spec, self._gather(np.empty(0, np.int64)))
+        return each(lambda rows: row_spec(spec_of(rows)), self._gather(np.empty(0, np.int64)))
 
     def shuffled(self, buffer_size: int, seeds: Seeds) -> Stage:
         order = self.order
@@ -113,31 +111,9 @@ class SliceBatches(Batch):
         return slices.batched(self.size, self.drop_remainder)
 
 
-def _rows(block: Element) -> Iterator[Element]:
-    if isinstance(block, dict):
-        return (dict(zip(block, row, strict=True)) for row in _rows(tuple(block.values())))
-    if isinstance(block, tuple):
-        rows = zip(*map(_rows, block), strict=True)
-        return map(block._make, rows) if hasattr(block, "_make") else rows
-    if is_sparse(block):
-        return (block[row : row + 1] for row in range(block.shape[0]))
-    return (row for row in block)
-
-
-def _row_spec(block: Any) -> TensorSpec:
-    spec = spec_of(block)
-    return replace(spec, shape=(1, *spec.shape[1:]) if spec.sparse else spec.shape[1:])
-
-
 def slices_of(tensors: Element) -> Slices:
     arrays = each(as_leaf, tensors)
-    shapes = [np.shape(array) for array in leaves(arrays)]
-    if not shapes or () in shapes or len({shape[0] for shape in shapes}) > 1:
-        raise ValueError(
-            "from_tensor_slices needs arrays with the same number of rows, but their shapes are "
-            f"{shapes}. A tuple or a dict groups arrays, and a list is one array"
-        )
-    return Slices(arrays, Order(shapes[0][0]))
+    return Slices(arrays, Order(row_count(arrays, "from_tensor_slices")))
 
 
 def zipped(stages: Element) -> Stage:

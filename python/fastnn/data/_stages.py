@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -17,11 +17,12 @@ from fastnn.data._elements import (
     TensorSpec,
     as_leaf,
     columns,
-    conform,
     each,
     leaves,
-    outline,
     own_leaf,
+    row_count,
+    row_spec,
+    rows_of,
     spec_of,
     stack,
     stack_padded,
@@ -83,63 +84,6 @@ class Step(Stage):
 
     def spec(self) -> Element:
         return self.inner.spec()
-
-
-class Constant(Stage):
-    length = 1
-
-    def __init__(self, element: Element):
-        self._element = each(as_leaf, element)
-
-    def read(self, turn: Turn, start: int = 0) -> Stream:
-        if not start:
-            yield each(own_leaf, self._element)
-
-
-class Generated(Stage):
-    def __init__(self, function: Callable[[], Iterable[Element]], signature: Element | None):
-        self._function, self._signature = function, signature
-        self._latest: object = None
-        self._has_yielded = False
-
-    def read(self, turn: Turn, start: int = 0) -> Stream:
-        elements, is_empty = iter(self._function()), True
-        if elements is self._latest:
-            raise _used_up("returned an iterator that has been read before")
-        self._latest = elements
-        with ExitStack() as cleanup:
-            if isinstance(elements, Generator):
-                cleanup.callback(elements.close)
-            for index, element in enumerate(elements):
-                is_empty, self._has_yielded = False, True
-                if index >= start:
-                    yield self._copy(element)
-        if is_empty and self._has_yielded:
-            raise _used_up("gave elements before, but none this time")
-
-    def _copy(self, element: Element) -> Element:
-        """A generator may fill the same array again, while a batch or a buffer still holds it."""
-        if self._signature is None:
-            return each(own_leaf, element)
-        try:
-            return each(conform, self._signature, element)
-        except (ValueError, TypeError, KeyError, IndexError):
-            if outline(element) == outline(self._signature):
-                raise
-            raise ValueError(
-                f"the generator gave an element like {outline(element)}, but its signature is "
-                f"like {outline(self._signature)}"
-            ) from None
-
-    def spec(self) -> Element:
-        return super().spec() if self._signature is None else self._signature
-
-
-def _used_up(what: str) -> ValueError:
-    return ValueError(
-        f"the function given to from_generator {what}. It is called for each pass, such as an "
-        "epoch, and must start from the beginning every time"
-    )
 
 
 class Zip(Stage):
@@ -212,6 +156,25 @@ class Filter(Step):
         with closing(self.inner.read(turn)) as elements:
             kept = (element for element in elements if call(self._predicate, element))
             yield from itertools.islice(kept, start, None)
+
+
+class Cache(Step):
+    """Keeps the first pass that is read to its end. Any shuffle before it has one fixed order."""
+
+    _kept: list[Element] | None = None
+
+    def read(self, turn: Turn, start: int = 0) -> Stream:
+        if self._kept is not None:
+            for element in itertools.islice(self._kept, start, None):
+                yield each(own_leaf, element)
+            return
+        kept = []
+        with closing(self.inner.read(Turn(0, 0))) as elements:
+            for element in elements:
+                kept.append(each(own_leaf, element))
+                if len(kept) > start:
+                    yield element
+        self._kept = kept
 
 
 def window_length(length: float, offset: int, count: float) -> float:
@@ -335,6 +298,26 @@ class PaddedBatch(Batch):
     def _padded_spec(spec: TensorSpec, padded: Any) -> TensorSpec:
         sizes = (size or None for size in padded.shape[1:])
         return spec if spec.sparse else replace(spec, shape=(spec.shape[0], *sizes))
+
+
+class Unbatch(Step):
+    def __init__(self, inner: Stage):
+        super().__init__(inner)
+        self.length = inner.length if inner.length in (0, math.inf) else None
+        self.is_batched = None
+
+    def read(self, turn: Turn, start: int = 0) -> Stream:
+        with closing(self.inner.read(turn)) as batches:
+            rows = (row for batch in batches for row in self._rows(batch))
+            yield from itertools.islice(rows, start, None)
+
+    @staticmethod
+    def _rows(batch: Element) -> Iterator[Element]:
+        row_count(batch, "unbatch")
+        return rows_of(batch)
+
+    def spec(self) -> Element:
+        return each(row_spec, self.inner.spec())
 
 
 def _groups(elements: Stream, size: int, drop_remainder: bool) -> Stream:
