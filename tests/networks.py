@@ -16,6 +16,8 @@ OPTIMIZERS = {
     "momentum": lambda: nn.SGD(0.01, momentum=0.8),
     "nesterov": lambda: nn.SGD(0.01, momentum=0.7, nesterov=True),
     "adam": lambda: nn.Adam(2e-3, beta_1=0.8, beta_2=0.95, epsilon=1e-4),
+    "rmsprop": lambda: nn.RMSprop(1e-3, rho=0.8, epsilon=1e-4),
+    "adamw": lambda: nn.AdamW(2e-3, weight_decay=3, beta_1=0.7, beta_2=0.9, epsilon=1e-4),
 }
 FLOAT32 = np.dtype(np.float32)
 
@@ -109,7 +111,7 @@ def state(model):
     slots = [[np.zeros_like(weight) for weight in weights] for _ in range(2)]
     for copies, slot in zip(slots, optimizer._slots, strict=False):
         copies[:] = [array.copy() if model.device == "cpu" else array.get() for array in slot]
-    counts = np.array([optimizer.iterations, model._epochs_trained])
+    counts = np.array([optimizer.iterations, model._epochs_trained, model._draws])
     return [*weights, *slots[0], *slots[1], counts]
 
 
@@ -147,41 +149,57 @@ def clear_of_kinks(model, rng, run, margin=5e-6):
     raise AssertionError("this test puts too many values through relu")
 
 
-def check_fit(device, model, x, y, batch_size, epochs=2, shuffle=True, *, rng, place=None):
+def check_fit(
+    device,
+    model,
+    x,
+    y,
+    batch_size,
+    epochs=2,
+    shuffle=True,
+    *,
+    rng,
+    place=None,
+    sample_weight=None,
+    margin=5e-6,
+):
     """Compares `fit`, `evaluate` and `predict` with NumPy, from random weights, in each way.
 
     Returns the tolerance on the weights as a share of how far they moved.
     """
-    rows, dtype = len(x), np.dtype(model.dtype)
+    rows, dtype, names = len(x), np.dtype(model.dtype), model.metrics_names
     visits = orders(model, rows, epochs) if shuffle else [None] * epochs
 
     def run(trainer):
-        scores = [trainer.epoch(x, y, batch_size, order) for order in visits]
-        scores.append(trainer.evaluate(x, y))
-        columns = {name: np.array([each[name] for each in scores]) for name in scores[0]}
+        scores = [trainer.epoch(x, y, batch_size, order, sample_weight) for order in visits]
+        scores.append(trainer.evaluate(x, y, sample_weight=sample_weight))
+        columns = {name: np.array([each[name] for each in scores]) for name in scores[-1]}
         return columns, trainer.forward(x)
 
-    exact, (scores, outputs), rough, (rough_scores, rough_outputs) = clear_of_kinks(model, rng, run)
+    exact, (scores, outputs), rough, (rough_scores, rough_outputs) = clear_of_kinks(
+        model, rng, run, margin
+    )
     data, rewind = place(x, y) if place else (x, y), rewinder(model)
     moved = largest_difference(exact.weights, model.get_weights())
 
     def compute():
-        fresh = rewind()
-        history = fresh.fit(*data, batch_size, epochs, verbose=0, shuffle=shuffle).history
+        fresh, options = rewind(), {"verbose": 0, "sample_weight": sample_weight}
+        history = fresh.fit(*data, batch_size, epochs, shuffle=shuffle, **options).history
         assert fresh.optimizer.iterations == epochs * math.ceil(rows / batch_size)
-        final = fresh.evaluate(*data, return_dict=True)
-        columns = [np.array([*history[name], final[name]]) for name in ("loss", "accuracy")]
-        return [*columns, fresh.predict(x), *fresh.get_weights()]
+        final = fresh.evaluate(*data, return_dict=True, **options)
+        columns = np.array([[*history[name], final[name]] for name in names])
+        return [columns, fresh.predict(x), *fresh.get_weights()]
 
     weight_bound = tolerance(rough.weights, exact.weights, dtype)
     # A loss and an output also inherit the error of the weights.
-    loss_bound = tolerance([rough_scores["loss"]], [scores["loss"]], dtype) + weight_bound
+    bounds = {n: tolerance([rough_scores[n]], [scores[n]], dtype) + weight_bound for n in names}
+    bounds["accuracy"] = scores["doubtful"] + 1e-12
     output_bound = tolerance([rough_outputs], [outputs], dtype) + weight_bound
-    for losses, accuracies, predictions, *weights in device.each_schedule(compute, dtype):
+    for columns, predictions, *weights in device.each_schedule(compute, dtype):
         for i, (weight, expected) in enumerate(zip(weights, exact.weights, strict=True)):
             assert weight.dtype == dtype
             assert_close(weight, expected, weight_bound, f"weight {i}")
-        assert_close(losses, scores["loss"], loss_bound, "the loss")
-        assert_close(accuracies, scores["accuracy"], scores["doubtful"] + 1e-12, "the accuracy")
+        for name, column in zip(names, columns, strict=True):
+            assert_close(column, scores[name], bounds[name], f"the {name}")
         assert_close(predictions, outputs, output_bound, "the prediction")
     return weight_bound / max(moved, 1e-300)

@@ -112,6 +112,9 @@ def test_bad_regression_targets(y, message):
         "both": ({"validation_split": 0.1, "validation_data": (X, Y)}, ValueError, "not both"),
         "no pair": ({"validation_data": X}, TypeError, r"a pair \(x, y\)"),
         "whose labels": ({"validation_data": (X, Y + 1)}, ValueError, "in validation_data, label"),
+        "late start": ({"initial_epoch": 2}, ValueError, "initial_epoch=2 is beyond epochs=1"),
+        "frequency of 0": ({"validation_freq": 0}, ValueError, "validation_freq must be at least"),
+        "frequency of 0.5": ({"validation_freq": 0.5}, TypeError, "validation_freq must be an int"),
         "unknown": ({"epoch": 3}, TypeError, "epoch"),
     },
 )

@@ -92,7 +92,9 @@ def test_a_loss_is_called_with_the_truth_first():
         nn.CategoricalCrossentropy()([[0, 1]], [[0.5, 0.5]])
 
 
-@pytest.mark.parametrize(("name", "kind"), [("sgd", "SGD"), ("Adam", "Adam"), ("adam", "Adam")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("sgd", "SGD"), ("Adam", "Adam"), ("adamw", "AdamW"), ("rmsprop", "RMSprop")]
+)
 def test_an_optimizers_name_gives_its_defaults(name, kind):
     model = classifier()
     model.compile(name, "mse")

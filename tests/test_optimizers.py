@@ -17,6 +17,12 @@ SETTINGS = [
     ("Adam", {}),
     ("Adam", {"learning_rate": 0.1, "beta_1": 0.5, "beta_2": 0.7, "epsilon": 0.3}),
     ("Adam", {"beta_1": 0, "beta_2": 0}),
+    ("RMSprop", {}),
+    ("RMSprop", {"learning_rate": 0.1, "rho": 0.5, "epsilon": 0.3}),
+    ("AdamW", {}),
+    ("AdamW", {"learning_rate": 0.1, "weight_decay": 0.5, "beta_1": 0.5, "epsilon": 0.3}),
+    ("SGD", {"learning_rate": 0.5, "momentum": 0.5, "global_clipnorm": 2}),
+    ("Adam", {"epsilon": 0.01, "global_clipnorm": 2}),
 ]
 
 
@@ -48,6 +54,41 @@ def test_adams_first_step_by_hand(device):
     weight = device.put(np.zeros(4))
     nn.Adam(0.5).step([weight], [device.put(np.array([1e-8, -3e-8, 0, 1e8]))])
     assert_close(device.get(weight), [-0.25, 0.375, 0, -0.5], 1e-15)
+
+
+@pytest.mark.parametrize(("size", "moved"), [(0.1, 0.1), (1, 0.2), (1e30, 0.2), (0, 0)])
+def test_clipping_takes_one_norm_over_all_gradients(device, size, moved):
+    parameters = [device.put(np.zeros(1, np.float32)) for _ in range(3)]
+    first, last = (device.put(np.float32([size * part])) for part in (3, -4))
+    nn.SGD(1, global_clipnorm=1).step(parameters, [first, None, last])
+    assert_close(np.ravel(device.get(parameters)), np.multiply([-3, 0, 4], moved), 2e-7)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_gradients_that_cannot_be_clipped_change_nothing(device, value):
+    weight, optimizer = device.put(np.ones(2)), nn.Adam(global_clipnorm=1)
+    with pytest.raises(FloatingPointError, match="norm is not finite"):
+        optimizer.step([weight], [device.put(np.array([1, value]))])
+    assert_close(device.get(weight), [1, 1])
+    assert optimizer.iterations == 0
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_gradient_of_none_leaves_its_parameter_alone(device, name):
+    frozen, moving, slope = (device.put(np.ones(3)) for _ in range(3))
+    optimizer = OPTIMIZERS[name]()
+    optimizer.step([frozen, moving], [slope, slope])
+    before = device.get(frozen)
+    optimizer.step([frozen, moving], [None, slope])
+    assert_close(device.get(frozen), before)
+    assert (device.get(moving) < before).all()
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS, ids=str)
+def test_the_config_rebuilds_an_optimizer(name, settings):
+    config = getattr(nn, name)(**settings).get_config()
+    assert config.items() >= settings.items()
+    assert getattr(nn, name)(**config).get_config() == config
 
 
 def test_a_new_learning_rate_scales_the_whole_velocity(device):
@@ -174,6 +215,10 @@ def test_an_optimizer_belongs_to_one_set_of_parameters(device, name):
         (nn.Adam, "beta_1", 1),
         (nn.Adam, "beta_2", 1.5),
         (nn.Adam, "epsilon", 0),
+        (nn.RMSprop, "rho", 1),
+        (nn.AdamW, "weight_decay", -1),
+        (nn.SGD, "global_clipnorm", 0),
+        (nn.AdamW, "global_clipnorm", np.nan),
     ],
 )
 def test_a_setting_out_of_range_is_named(kind, setting, value):

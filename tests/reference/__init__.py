@@ -25,7 +25,7 @@ from reference.operations import (
     softmax,
     sum_error,
 )
-from reference.training import SGD, Adam, Trainer, optimizer_like
+from reference.training import SGD, Adam, AdamW, RMSprop, Trainer, optimizer_like
 
 __all__ = [
     "ACTIVATIONS",
@@ -34,7 +34,9 @@ __all__ = [
     "OPERAND_ERROR",
     "SGD",
     "Adam",
+    "AdamW",
     "Network",
+    "RMSprop",
     "Trainer",
     "activate",
     "activate_backward",
