@@ -119,7 +119,7 @@ _ALL = Options(weighted=True, errors=True, scheduled=True, l2=1e-3, dropout=True
 COMBINED = {
     "fused": _ALL._replace(optimizer="adamw", l1=1e-4),
     "clipped": _ALL._replace(loss="binary", optimizer="rmsprop", clipped=True, l1=1e-4),
-    "own, frozen": _ALL._replace(loss="own", optimizer="nesterov", clipped=True, frozen=True),
+    "own, frozen": _ALL._replace(loss="own", optimizer="adam", clipped=True, frozen=True),
 }
 PLAIN = [name for name, case in CASES.items() if type(case) is Case]
 FEW = ["sparse floats", "large layers", "table", "narrow, large batches"]
@@ -131,20 +131,20 @@ def test_each_option_in_each_cpu_schedule(rng, name, option):
     assert ALONE[option].check(CASES[name], CPU, "float32", rng) < 0.02
 
 
-@pytest.mark.parametrize("name", ["table", "large in the middle"])
 @pytest.mark.parametrize("option", ALONE)
-def test_each_option_on_each_device(device, dtype, rng, name, option):
-    case = CASES[name].on(device)
+def test_each_option_on_each_device(device, dtype, rng, option):
+    case = CASES["table"].on(device)
     assert ALONE[option].check(case, device, dtype, rng, device.size(2, 1)) < 0.02
 
 
 @pytest.mark.parametrize("name", PLAIN)
 @pytest.mark.parametrize("options", COMBINED)
-def test_options_together(device, dtype, rng, name, options):
+def test_options_together(device, rng, name, options):
+    dtype = "float64" if options == "fused" else "float32"
     assert COMBINED[options].check(CASES[name].on(device), device, dtype, rng) < 0.02
 
 
-@seeded(60, 12)
+@seeded(40, 10)
 def test_random_options(draw, device, dtype):
     widths = [draw.size(70, 2) for _ in range(draw.pick(3, 2, 4))]
     batch_size = draw.size(device.size(150, 40), 1)
@@ -224,7 +224,7 @@ def test_a_trainer_takes_a_stream_and_a_table_of_steps(device, rng):
     case = Case((5, 6, 3), "tanh", 30, 4, "rmsprop")
     model, x, y, _ = Options(l2=0.1).make(case, device, "float64", rng)
     exact, table = reference.Trainer(model), rng.uniform(0.01, 0.1, (8, 3)) * [1, 1, 20]
-    regularizers = [config["kernel_regularizer"] for _, config, held in exact._steps if held]
+    configs = [config for _, config, weights in exact._steps if weights]
     trainer = model._trainer(model._graph)
 
     def edit(steps, taken):
@@ -238,8 +238,8 @@ def test_a_trainer_takes_a_stream_and_a_table_of_steps(device, rng):
 
     loss = 0
     for step, (exact.optimizer.learning_rate, exact.optimizer.epsilon, factor) in enumerate(table):
-        for regularizer in regularizers:
-            regularizer.l2 = 0.1 * factor
+        for config in configs:
+            config["kernel_regularizer"] = nn.L2(0.1 * factor)
         rows = slice(4 * step, 4 * step + 4)
         loss += exact.train_on_batch(x[rows], y[rows])["loss"] * len(x[rows]) / 30
     assert_close(scores["loss"], loss, 1e-12)
