@@ -1,5 +1,7 @@
 """Layers, their starting weights, and reading, writing and sharing weights."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -114,3 +116,86 @@ def test_a_model_builds_on_its_first_data(device, call):
     getattr(model, call)(*table()[: 1 if call in ("predict", "forward") else 2])
     assert model.built
     assert model.count_params() == 24
+
+
+def test_dense_and_softmax_work_on_the_last_axis(device, rng):
+    model = nn.Sequential([nn.Dense(5, "softmax")], device=device, dtype="float64")
+    x = rng.standard_normal((7, 2, 3, 4))
+    result = model.predict(x)
+    assert_close(result, reference.softmax(x @ model.get_weights()[0]), 1e-15)
+    with pytest.raises(ValueError, match=r"built for 4 inputs, but gets 2 .* Flatten"):
+        nn.Sequential([nn.Input((2, 2)), model.layers[0]])
+
+
+@pytest.mark.parametrize("target", [(3, 4), (-1,), (2, -1, 2), [-1, 12], 12], ids=str)
+def test_reshape(device, target):
+    model, x = nn.Sequential([nn.Reshape(target)], device=device), np.arange(24.0).reshape(2, 12)
+    for _ in range(2):  # the second call finds the model built
+        assert_close(model.predict(x), x.reshape(2, *np.atleast_1d(target)))
+
+
+@pytest.mark.parametrize("target", [(5,), (-1, 5), (-1, 24), (-1, -1), (0, 3), (-2, -6)], ids=str)
+def test_a_shape_that_does_not_fit_is_refused(target):
+    with pytest.raises(ValueError, match=r"hold 12 numbers|at most one -1"):
+        nn.Sequential([nn.Input(12), nn.Reshape(target)])
+
+
+@pytest.mark.parametrize("width", [2, 67, 5000])
+def test_layer_normalization_of_constant_rows_and_large_means(device, rng, width):
+    x = np.float32([np.full(width, 7), rng.normal(1000, 1, width), rng.normal(0, 1e15, width)])
+    wide = reference.wide(x)
+    expected = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-3)
+    model = nn.Sequential([nn.LayerNormalization()], device=device)
+    for result in device.call(model.predict, x):
+        assert_close(result, expected, np.array([[1e-4], [2e-3], [2e-6]]))
+
+
+def test_layer_normalization_needs_a_last_axis_of_several_numbers():
+    with pytest.raises(ValueError, match="always 0"):
+        nn.Sequential([nn.Input(1), nn.LayerNormalization()])
+    for axis in 1, (1, 2):
+        with pytest.raises(ValueError, match="last axis"):
+            nn.Sequential([nn.Input((2, 3)), nn.LayerNormalization(axis)])
+
+
+def test_a_layer_runs_alone(device, rng):
+    layer, x = nn.Dense(3, "swish"), rng.standard_normal((5, 4))
+    result = device.get(layer(device.put(x)))
+    assert result.dtype == np.float32
+    expected = reference.activate("silu", x @ device.get(layer.kernel) + device.get(layer.bias))
+    assert_close(result, expected, 1e-6)
+    assert_close(layer(x[0]), expected[0], 1e-6)
+    assert_close(nn.Softmax()(x[0].tolist()), reference.softmax(x[0]), 1e-15)
+    assert_close(nn.Dropout(0.5)(x), x)
+    assert set(nn.Dropout(0.5)(np.ones((9, 9)), training=True).flat) == {0, 2}
+    with pytest.raises(TypeError, match="Sequential"):
+        layer(nn.Input(4))
+
+
+def test_a_config_makes_the_same_layer(rng):
+    layers = [
+        nn.Input((2, 3)),
+        nn.Flatten(name="first", input_shape=(2, 3)),
+        nn.Normalization(None, 1, 4, columns=[1, 2]),
+        nn.Embedding(4, 3, [0], embeddings_regularizer="l1", embeddings_initializer="normal"),
+        nn.Reshape((2, -1)),
+        nn.Dense(5, "gelu", use_bias=False, kernel_regularizer=nn.L1L2(1, 2), trainable=False),
+        nn.LayerNormalization(epsilon=0.5),
+        nn.Dropout(0.3),
+        nn.Rescaling(2, 1),
+        nn.Activation("leaky_relu"),
+        nn.Softmax(),
+    ]
+    assert {type(layer).__name__ for layer in layers} == set(nn.layers.__all__) - {"Layer"}
+
+    def through_json(item):
+        config = item.get_config()
+        nested = {name: through_json(v) for name, v in config.items() if hasattr(v, "get_config")}
+        return type(item)(**json.loads(json.dumps(config, default=repr)) | nested)
+
+    twins = [through_json(layer) for layer in layers]
+    assert [repr(t.get_config()) for t in twins] == [repr(layer.get_config()) for layer in layers]
+    assert [twin.name for twin in twins if not twin.trainable] == ["dense"]
+    x = rng.integers(4, size=(5, 2, 3))
+    one, other = (nn.Sequential(each, seed=3)(x, training=True) for each in (layers, twins))
+    assert_close(one, other)
