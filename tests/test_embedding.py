@@ -70,6 +70,14 @@ def test_a_bad_id_is_named_in_sparse_rows_and_in_validation_data(device):
         model.fit(x, y, verbose=0, validation_data=(sparse.csr_array(x * np.arange(4)), y))
 
 
+def test_a_bad_id_is_found_far_into_an_array_or_a_dataset():
+    model, x = nn.Sequential([nn.Embedding(3, 700)]), np.zeros((4000, 2), np.uint8)
+    x[3500, 1] = 3
+    for data in x, nn.Dataset.from_tensor_slices(x).batch(300):
+        with pytest.raises(ValueError, match="row 3500 of x: it gets 3 at column 1"):
+            model.predict(data)
+
+
 def test_the_largest_vocabulary_that_float32_counts():
     layer = nn.Embedding(2**24, 1, embeddings_initializer="zeros")
     model = nn.Sequential([nn.Input(1), layer])

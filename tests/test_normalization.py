@@ -104,7 +104,7 @@ def test_a_memory_map_is_read_in_bounded_memory(tmp_path):
 def test_a_large_mean_does_not_spoil_the_variance(rng):
     noise = rng.integers(-50, 50, (300_000, 1))
     layer = adapted(np.array_split(1.7e12 + noise, 100))
-    assert_close(layer.variance, noise.var(0), 1e-5 * noise.var())
+    assert_close(layer.variance, noise.var(0), 1e-12 * noise.var())
 
 
 @pytest.mark.parametrize("method", ["zscore", "minmax"])
@@ -149,6 +149,11 @@ def test_a_regression_as_a_course_writes_it(device, rng):
     assert_close(model.predict([80, 160]), [[30], [20]], 1e-3)
     assert_close(model.layers[1].kernel.item(), -power.std() / 8, 1e-3)
     assert_close(adapted(power)(power[:3]).ravel(), normalizer(power[:3]).ravel())
+
+
+def test_a_summary_knows_the_shape_that_was_adapted_to(capsys):
+    nn.Sequential([adapted(np.eye(9)), nn.Dense(2)]).summary()
+    assert "Trainable params: 20" in capsys.readouterr().out
 
 
 def test_it_is_an_error_until_adapted_and_follows_each_adapt(device, rng):

@@ -49,7 +49,9 @@ class Graph:
         self._forget()
 
     def _forget(self) -> None:
-        self._by_layer: list[list[Operation]] = []
+        self._listed: list[Operation] = []
+        self._starts: list[int] = []
+        self._whole: _cpu.Network | None = None
         self._networks: dict[object, _cpu.Network] = {}
         self._trainable_with: set[str] = set()
 
@@ -62,7 +64,9 @@ class Graph:
     @property
     def whole(self) -> _cpu.Network:
         """The network that predicts."""
-        return self.network(False, False)
+        if self._whole is None or self._latest_change is not Layer._latest_change:
+            self._whole = self.network(False, False)
+        return self._whole
 
     def network(self, training: bool, logits: bool) -> _cpu.Network:
         """`training` includes dropout, and `logits` leaves out a final softmax or sigmoid."""
@@ -78,6 +82,7 @@ class Graph:
         """The network whose output `loss` is computed from. Raises if they do not go together."""
         if self._latest_change is not Layer._latest_change:
             self._catch_up()
+        training = training and self.has_dropout
         network = self._networks.get((loss, training))
         if network is None:
             if loss == "cross_entropy":
@@ -173,20 +178,24 @@ class Graph:
                 "Dense(2, 'softmax'), or use Dense(1, 'sigmoid') and 'binary_crossentropy'"
             )
 
-    def _operations(self, layer_count: int | None = None) -> list[Operation]:
+    def _operations(self, layer_count: int = -1) -> list[Operation]:
         """Those of the first layers, or of all, with dropout."""
-        if not self._by_layer:
-            pairs = zip(self._layers, self.shapes, strict=False)
-            self._by_layer = [layer._operations(shape, self._dtype) for layer, shape in pairs]
-        return [operation for listed in self._by_layer[:layer_count] for operation in listed]
+        if not self._starts:
+            listed, starts = [], [0]
+            for layer, shape in zip(self._layers, self.shapes, strict=False):
+                listed += layer._operations(shape, self._dtype)
+                starts.append(len(listed))
+            self._listed, self._starts = listed, starts
+        return self._listed[: self._starts[layer_count]]
 
     def _ending_before(self, left_out: Sequence[str], training: bool) -> _cpu.Network:
         operations = _endings.before_final(self._operations(), left_out)
         drops = training and self.has_dropout
         key = "operations", len(operations), drops  # so that equal networks are made once
         if key not in self._networks:
-            kept = operations if drops else _endings.without_dropout(operations)
-            self._networks[key] = self._make(kept)
+            if self.has_dropout and not training:
+                operations = _endings.without_dropout(operations)
+            self._networks[key] = self._make(operations)
         return self._networks[key]
 
     def _make(self, operations: Sequence[Operation]) -> _cpu.Network:
@@ -195,6 +204,7 @@ class Graph:
             self.inputs, dtype_name(self._dtype), self._precision
         )
         for method, *arguments in operations:
-            placed = [device.keep(a) if type(a) is np.ndarray else a for a in arguments]
-            getattr(network, method)(*placed)
+            if np.ndarray in map(type, arguments):
+                arguments = [device.keep(a) if type(a) is np.ndarray else a for a in arguments]
+            getattr(network, method)(*arguments)
         return network

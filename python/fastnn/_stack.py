@@ -79,7 +79,7 @@ class Stack(Structure):
         """
         graph = self._graph
         if graph is not None and graph.is_flat_on_cpu and steps is None:
-            result = _cpu.try_predict(graph.network(False, False), self.parameters, x)
+            result = _cpu.try_predict(graph.whole, self.parameters, x)
             if result is not None:
                 return result
         if steps is not None or is_dataset(x) or needs_blocks(self._device, self._dtype, x):

@@ -164,6 +164,8 @@ class Structure:
 
     def summary(self, print_fn: Callable[[str], object] = print) -> None:
         """Prints each layer's output shape and number of parameters."""
+        if self._graph is None and self._layers and (shape := self._layers[0]._seen_shape):
+            self.build((None, *shape))
         print_fn(summary(self.name, self._layers, self._built_graph().shapes[1:]))
 
     def to(self: _Self, device: str) -> _Self:

@@ -29,16 +29,17 @@ class Setting(Generic[_Value]):
         self._check = check
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
+        self._name = f"_{name}"
 
     def __get__(self, layer: Layer | None, owner: type) -> _Value:
-        value: Any = self if layer is None else layer.__dict__[self._name]
-        return value  # type: ignore[no-any-return]
+        value: _Value = getattr(layer, self._name, self)  # type: ignore[arg-type]
+        return value
 
     def __set__(self, layer: Layer, value: object) -> None:
         checked = self._check(value)
-        if layer.__dict__.setdefault(self._name, checked) != checked:
-            layer.__dict__[self._name] = checked
+        before = getattr(layer, self._name, checked)
+        setattr(layer, self._name, checked)
+        if before != checked:
             layer._changed()
 
 
@@ -58,6 +59,8 @@ class Layer:
     _has_weights = False
     _demand: str | None = None
     """What a layer that refuses some finite inputs asks of them. It then has `_refused`."""
+    _seen_shape: Shape | None = None
+    """The shape of examples that the layer was shown outside any model."""
     _revision = 0
     _latest_change: ClassVar[object] = object()
     """Replaced when any layer changes, so that one comparison shows that none has."""
@@ -71,7 +74,7 @@ class Layer:
         trainable: bool = True,
     ):
         self.name = name or self._default_name
-        self.trainable = trainable
+        self._trainable = bool(trainable)
         shape = input_dim if input_shape is None else input_shape
         self.input_shape = None if shape is None else example_shape(shape)
         self.weights: list[Array] = []

@@ -66,7 +66,7 @@ class Dense(Layer):
 
     def _operations(self, shape: Shape, dtype: DType) -> list[Operation]:
         positions, factors = math.prod(shape[:-1]), penalty(self.kernel_regularizer)
-        product = ("add_dense", self.units, self.use_bias, positions, not self.trainable, factors)
+        product = ("add_dense", self.units, self.use_bias, positions, not self._trainable, factors)
         return [product, *activate(self.activation, positions)]
 
     def _starting_weights(self, shape: Shape, seed: Sequence[int], dtype: DType) -> list[Array]:

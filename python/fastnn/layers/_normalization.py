@@ -115,7 +115,7 @@ class Normalization(Layer):
                 done += len(block)
         if statistics is None:
             raise ValueError("adapt needs at least one row")
-        self._statistics = self._checked(statistics.results())
+        self._statistics, self._seen_shape = self._checked(statistics.results()), shape
         self._changed()
 
     def _statistic(self, name: str) -> Array | None:

@@ -65,6 +65,8 @@ class Statistics:
     def __init__(self, axes: tuple[int, ...]):
         self._axes = axes
         self._count = 0
+        self._origin: Array = 0.0
+        """Each feature's first value. Sums are of offsets from it, which keeps their last bits."""
         self._mean: Array = 0.0
         self._squares: Array = 0.0
         self._minimum: Array = math.inf
@@ -72,8 +74,13 @@ class Statistics:
 
     def add(self, block: Array) -> None:
         """Merges by the rule of Chan, Golub and LeVeque, which a large mean does not upset."""
-        mean = block.mean(self._axes, keepdims=True)
-        squares = np.square(block - mean).sum(self._axes)
+        if not self._count:
+            corner = [slice(1 if axis in self._axes else None) for axis in range(block.ndim)]
+            self._origin = block[tuple(corner)].copy()
+        offsets = block - self._origin
+        mean = offsets.mean(self._axes, keepdims=True)
+        offsets -= mean
+        squares = np.square(offsets, out=offsets).sum(self._axes)
         count, gap = block.size // mean.size, mean.squeeze(self._axes) - self._mean
         share = count / (self._count + count)
         self._squares = self._squares + squares + gap * (self._count * share) * gap
@@ -83,10 +90,9 @@ class Statistics:
         self._maximum = np.maximum(self._maximum, block.max(self._axes))
 
     def results(self) -> dict[str, Array]:
-        varies = self._minimum < self._maximum  # elsewhere, rounding must leave no trace
         return {
-            "mean": np.where(varies, self._mean, self._minimum),
-            "variance": np.where(varies, self._squares / self._count, 0.0),
+            "mean": self._origin.squeeze(self._axes) + self._mean,
+            "variance": self._squares / self._count,
             "minimum": self._minimum,
             "maximum": self._maximum,
         }
