@@ -132,6 +132,7 @@ def test_bad_options_of_fit(options, error, message):
         "optimizer": (("adamant", "mse"), "unknown optimizer 'adamant'; choose from sgd, adam"),
         "a class": ((nn.Adam, "mse"), "unknown optimizer"),
         "loss": (("sgd", "hinge"), "unknown loss 'hinge'; choose from .*mse"),
+        "a loss's class": (("sgd", nn.Huber), r"pass Huber\(\)"),
         "no loss": (("sgd", None), "unknown loss None"),
         "metric": (("sgd", "mse", ["accuracy", "f9"]), "unknown metric 'f9'"),
     },
@@ -236,6 +237,12 @@ def test_a_model_that_could_not_learn(layers, message):
         with pytest.raises(ValueError, match=message):
             call(X, Y)
     assert not model.built
+
+
+@pytest.mark.parametrize("hook", ["call", "train_step", "test_step"])
+def test_a_subclass_may_not_define_what_would_never_be_called(hook):
+    with pytest.raises(TypeError, match=f"Mine defines {hook}"):
+        type("Mine", (nn.Sequential,), {hook: lambda self, data: None})
 
 
 def test_calls_that_come_too_early():

@@ -91,6 +91,12 @@ def test_the_config_rebuilds_an_optimizer(name, settings):
     assert getattr(nn, name)(**config).get_config() == config
 
 
+def test_apply_gradients_takes_keras_pairs():
+    weights = [np.zeros(2), np.zeros(1)]
+    nn.SGD(0.5).apply_gradients(zip([np.ones(2), None], weights, strict=True))
+    assert_identical(weights, [np.full(2, -0.5), np.zeros(1)])
+
+
 def test_a_new_learning_rate_scales_the_whole_velocity(device):
     """As in torch.optim, and unlike Keras, which keeps the old rate inside the velocity."""
     weight, gradient = device.put(np.zeros(1)), device.put(np.ones(1))

@@ -34,7 +34,9 @@ def per_output(y_true, y_pred):
     return y_pred * y_pred, 2 * y_pred
 
 
-class Subclass(nn.losses.Loss):
+class Subclass(nn.losses.Huber):
+    """Its own formula counts, and not that of its base."""
+
     def __call__(self, y_true, y_pred):
         return per_row(y_true, y_pred)
 
@@ -141,6 +143,14 @@ def test_a_bad_result_changes_nothing(device, result, error, message):
         with pytest.raises(error, match=message):
             call(X, Y)
         assert_same_state(model, before)
+
+
+def test_test_on_batch_calls_it_once():
+    sizes = []
+    model = model_with(lambda y_true, y_pred: sizes.append(len(y_true)) or mean(y_true, y_pred))
+    assert_close(model.test_on_batch(X, Y), model_with("mse").evaluate(X, Y), 1e-13)
+    assert sizes == [50]
+    assert_close(model.predict_on_batch(X), model.predict(X))
 
 
 def test_weights_need_the_loss_of_each_row():

@@ -53,6 +53,7 @@ def test_known_rates(schedule, rates):
     rebuilt = type(schedule)(**schedule.get_config())
     for each in schedule, rebuilt, pickle.loads(pickle.dumps(schedule)):
         assert_close([each(step) for step in rates], list(rates.values()), 1e-15)
+    assert_close(schedule(np.array([list(rates)])), [list(rates.values())], 1e-15)
 
 
 @each_schedule
@@ -68,6 +69,8 @@ def test_a_function_is_called_once_for_each_step(device):
         return np.float32(step)
 
     assert rates_in_fit(device, schedule, 5, epochs=2) == asked == list(range(10))
+    assert nn.SGD(schedule).get_config()["learning_rate"] is schedule
+    assert len(asked) == 10
     assert {type(step) for step in asked} == {int}
 
 

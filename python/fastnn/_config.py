@@ -13,7 +13,10 @@ class Configured:
 
     def get_config(self) -> dict[str, Any]:
         """The arguments from which `type(self)(**config)` makes a fresh copy."""
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return {name: self._argument(name) for name in inspect.signature(type(self)).parameters}
+
+    def _argument(self, name: str) -> Any:
+        return getattr(self, name)
 
 
 def positive_number(value: object, name: str) -> float:

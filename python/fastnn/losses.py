@@ -33,6 +33,11 @@ class Loss(Configured):
     name = "own"
     delta = 0.0
 
+    def __init_subclass__(cls) -> None:
+        # Otherwise the native formula of its base would silently stand in for the user's.
+        if cls.__module__ != __name__ and {"__call__", "call"} & set(vars(cls)):
+            cls.name = Loss.name
+
     def __call__(self, y_true: Array, y_pred: Array) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(y_true, y_pred)")
 
@@ -164,6 +169,8 @@ def get(loss: Loss | LossFunction | str | None) -> Loss:
         return _BY_NAME[loss.lower()]()
     if callable(loss) and not isinstance(loss, type):
         return CustomLoss(loss)
+    if isinstance(loss, type) and issubclass(loss, Loss):
+        raise ValueError(f"the loss must be an object, not a class: pass {loss.__name__}()")
     raise ValueError(
         f"unknown loss {loss!r}; choose from {', '.join(_BY_NAME)}, an object such as Huber(), "
         "or a function of y_true and y_pred that returns value and gradient"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = ["History", "Sequential", "load_model"]
 
 _NO_METRICS = Metrics()
+_KERAS_HOOKS = ("call", "train_step", "test_step", "predict_step", "compute_loss")
 
 
 class Sequential(Keeping):
@@ -65,6 +67,15 @@ class Sequential(Keeping):
         """A callback sets this to end a `fit` after the current epoch."""
         self._metrics = _NO_METRICS
         self._epochs_trained = 0
+
+    def __init_subclass__(cls) -> None:
+        for name in _KERAS_HOOKS:
+            if hasattr(cls, name):
+                raise TypeError(
+                    f"{cls.__name__} defines {name}, which would never be called, since the steps "
+                    "run in native code. Pass your own loss function to compile, or write a loop "
+                    "with forward, backward and optimizer.step"
+                )
 
     def compile(
         self,
@@ -184,6 +195,16 @@ class Sequential(Keeping):
         if verbose:
             print(_report.format_scores(scores))
         return scores if return_dict else as_result(scores)
+
+    def test_on_batch(
+        self, x: Array, y: Array, sample_weight: Array | None = None, *, return_dict: bool = False
+    ) -> Any:
+        """`evaluate`, on one batch."""
+        return self.evaluate(x, y, sys.maxsize, 0, sample_weight, return_dict=return_dict)
+
+    def predict_on_batch(self, x: Array) -> Array:
+        """The same as `predict`."""
+        return self.predict(x)
 
     def _compiled(self) -> tuple[optimizers.Optimizer, losses.Loss]:
         if self.optimizer is None or self.loss is None:

@@ -68,8 +68,7 @@ class ModelCheckpoint(Monitoring):
             return
         path = self._path(epoch, logs)
         path.parent.mkdir(parents=True, exist_ok=True)
-        model: Any = self.model
-        (model.save_weights if self.save_weights_only else model.save)(path)
+        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = best
         self._say(epoch, f"saved {path}")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from fastnn import _cpu, ops
@@ -66,9 +66,6 @@ class Optimizer(Configured):
     def global_clipnorm(self, value: float | None) -> None:
         self._clip_norm = 0.0 if value is None else positive_number(value, "global_clipnorm")
 
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "learning_rate": self._learning_rate}
-
     def step(self, parameters: Sequence[Array], gradients: Sequence[Array | None]) -> None:
         """Updates each array of `parameters` in place, from its entry of `gradients`.
 
@@ -92,6 +89,14 @@ class Optimizer(Configured):
                     if dense is not parameter:
                         parameter[...] = dense
         self.iterations += 1
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Array | None, Array]]) -> None:
+        """Keras's form of `step`, which takes `zip(gradients, parameters)`."""
+        pairs = list(grads_and_vars)
+        self.step([parameter for _, parameter in pairs], [gradient for gradient, _ in pairs])
+
+    def _argument(self, name: str) -> Any:
+        return self._learning_rate if name == "learning_rate" else getattr(self, name)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _slots=[owned(slot) for slot in state["_slots"]])

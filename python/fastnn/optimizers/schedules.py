@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fastnn._arrays import real_number, whole_number
 from fastnn._config import Configured, positive_number
@@ -30,8 +30,11 @@ _Vector: TypeAlias = NDArray[np.float64]
 class LearningRateSchedule(Configured):
     """The base of all schedules. A subclass defines `__call__(step)`, with steps from 0."""
 
-    def __call__(self, step: int) -> float:
-        return float(self._rates(np.array([step], np.float64))[0])
+    def __call__(self, step: ArrayLike) -> Any:
+        """The rate at `step`, or an array of them for an array of steps."""
+        steps = np.asarray(step, np.float64)
+        found = self._rates(steps.reshape(-1))
+        return found.reshape(steps.shape) if steps.ndim else float(found[0])
 
     def _rates(self, steps: _Vector) -> _Vector:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, step)")
@@ -150,7 +153,7 @@ class Warmup(LearningRateSchedule):
 
     def _rates(self, steps: _Vector) -> _Vector:
         share = np.minimum((steps + 1) / self.warmup_steps, 1)
-        return rates(self.learning_rate, int(steps[0]), len(steps)) * share
+        return _rates_at(self.learning_rate, steps) * share
 
 
 def checked_rate(rate: LearningRate) -> LearningRate:
@@ -160,23 +163,25 @@ def checked_rate(rate: LearningRate) -> LearningRate:
 
 
 def rates(rate: LearningRate, first: int, count: int) -> _Vector:
-    """The learning rates of `count` steps from step `first`."""
-    if not callable(rate):
-        return np.full(count, rate)
-    steps = range(first, first + count)
-    if isinstance(rate, LearningRateSchedule) and _has_formula(type(rate)):
-        with np.errstate(over="ignore", under="ignore"):
-            found = rate._rates(np.arange(first, first + count, dtype=np.float64))
-    else:
-        found = np.array([_number(rate(step), step) for step in steps])
+    """The checked learning rates of `count` steps from step `first`."""
+    found = _rates_at(rate, np.arange(first, first + count, dtype=np.float64))
     valid = (found >= 0) & (found < np.inf)
     if not valid.all():
         at = int(valid.argmin())
         raise ValueError(
-            f"the schedule gives {found[at]} for step {steps[at]}, "
+            f"the schedule gives {found[at]} for step {first + at}, "
             "but a learning rate must be finite and at least 0"
         )
     return found
+
+
+def _rates_at(rate: LearningRate, steps: _Vector) -> _Vector:
+    if not callable(rate):
+        return np.full(len(steps), rate)
+    if isinstance(rate, LearningRateSchedule) and _has_formula(type(rate)):
+        with np.errstate(over="ignore", under="ignore"):
+            return rate._rates(steps)
+    return np.array([_number(rate(step), step) for step in map(int, steps.tolist())])
 
 
 def _has_formula(kind: type[LearningRateSchedule]) -> bool:
