@@ -134,6 +134,13 @@ def test_a_missing_flatten_is_suggested():
         model.fit(np.ones((5, 4, 4)), np.ones(5))
 
 
+def test_a_renamed_loss_is_refused():
+    loss = nn.Huber()
+    loss.name = "mine"
+    with pytest.raises(ValueError, match="cannot be 'mine'"):
+        nn.Sequential().compile(loss=loss)
+
+
 def test_hubers_delta_is_positive():
     with pytest.raises(ValueError, match="delta must be above 0"):
         nn.Huber(0)

@@ -164,6 +164,8 @@ _BY_NAME: dict[str, type[Loss]] = {
 def get(loss: Loss | LossFunction | str | None) -> Loss:
     """`loss` itself, the loss of that name, or a function as a `CustomLoss`."""
     if isinstance(loss, Loss):
+        if loss.name != type(loss).name or loss.name not in (Loss.name, *_BY_NAME):
+            raise ValueError(f"a loss's name selects its formula, so it cannot be {loss.name!r}")
         return loss
     if isinstance(loss, str) and loss.lower() in _BY_NAME:
         return _BY_NAME[loss.lower()]()

@@ -87,7 +87,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
             raise ValueError(f"boundaries must increase, but are {list(boundaries)}")
 
     def _rates(self, steps: _Vector) -> _Vector:
-        return np.take(self.values, np.searchsorted(self.boundaries, steps))
+        return np.asarray(np.take(self.values, np.searchsorted(self.boundaries, steps)))
 
 
 class PolynomialDecay(LearningRateSchedule):
