@@ -42,7 +42,7 @@ def _draw_front(draw, rows, shape):
             transform=transform,
             columns=numbers if ids else draw.pick(None, numbers[1:]),
         )
-        layer.adapt([x, x + 1, 2 * x])  # so that even one row varies
+        layer.adapt([x / 2, x + 1, 2 * x])  # so that one row varies, and no feature becomes 0
         layers.append(layer)
     if ids:
         vocabulary = draw.pick(5, 1, 40)
