@@ -199,3 +199,30 @@ def test_a_config_makes_the_same_layer(rng):
     x = rng.integers(4, size=(5, 2, 3))
     one, other = (nn.Sequential(each, seed=3)(x, training=True) for each in (layers, twins))
     assert_close(one, other)
+
+
+@pytest.mark.parametrize("base", [nn.layers.Layer, nn.Dense])
+@pytest.mark.parametrize("hook", ["call", "build"])
+def test_a_subclass_cannot_define_what_would_never_run(base, hook):
+    with pytest.raises(TypeError, match=f"Mine defines {hook}, which would never be called"):
+        type("Mine", (base,), {hook: lambda self, x: 2 * x})
+
+
+def test_arguments_that_keras_users_try():
+    assert nn.Dense(2, nn.ops.swish).activation == "silu"
+    for function in np.tanh, nn.ops.relu_backward:
+        with pytest.raises(ValueError, match="unknown activation"):
+            nn.Dense(2, function)
+    with pytest.raises(TypeError, match="Dropout has no argument seed: the model's seed"):
+        nn.Dropout(0.5, seed=1)
+    with pytest.raises(ValueError, match=r"built for \(None, 4, 4\), not \(4, 4\)"):
+        nn.Sequential([nn.Input((4, 4)), nn.Flatten()]).build((4, 4))
+
+
+def test_layers_are_found_by_name_or_index():
+    model = nn.Sequential([nn.Dense(2), nn.Dense(3, name="code"), nn.Dense(2)])
+    assert model.get_layer("code") is model.get_layer(index=1) is model.layers[1]
+    assert repr(model.layers[1]) == "<Dense 'code'>"
+    for name, count in ("dense", 2), ("other", 0):
+        with pytest.raises(ValueError, match=f"{count} layers are named '{name}'"):
+            model.get_layer(name)

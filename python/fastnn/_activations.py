@@ -16,5 +16,7 @@ def activation_name(activation: str | None) -> str:
     if activation == "swish":
         return "silu"
     if activation not in NAMES:
+        if getattr(activation, "__module__", None) == "fastnn.ops._elementwise":
+            return activation_name(getattr(activation, "__name__", ""))
         raise ValueError(f"unknown activation {activation!r}; choose from {', '.join(NAMES)}")
     return activation

@@ -158,7 +158,7 @@ class Stack(Structure):
         """
         graph = self._graph
         if self._tape is None or graph is None:
-            raise RuntimeError("backward needs a call to forward first")
+            raise RuntimeError("backward needs a call to forward first: model(x) keeps nothing")
         network, kind, noise, values, home = self._tape
         if graph.network(*kind) is not network:
             raise RuntimeError("a layer's settings changed after forward: call forward again")

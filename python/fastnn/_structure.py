@@ -90,6 +90,8 @@ class Structure:
     def trainable_weights(self) -> list[Array]:
         return [weight for layer in self._layers for weight in layer.trainable_weights]
 
+    trainable_variables = trainable_weights
+
     @property
     def non_trainable_weights(self) -> list[Array]:
         return [weight for layer in self._layers for weight in layer.non_trainable_weights]
@@ -146,7 +148,28 @@ class Structure:
         sizes = [whole_number(size, "each size after the batch axis") for size in input_shape[1:]]
         if not sizes:
             raise ValueError(f"input_shape starts with the batch axis: (None, {input_shape[0]})")
-        self._adopt(self._graph_for(tuple(sizes)))
+        try:
+            graph = self._graph_for(tuple(sizes))
+        except ValueError:
+            if self._graph is None:
+                raise
+            raise ValueError(
+                f"the model is already built for {self.input_shape}, not {tuple(input_shape)}: "
+                "input_shape starts with the batch axis"
+            ) from None
+        self._adopt(graph)
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """The one layer that has this name, or the layer at this index of `layers`."""
+        if (name is None) == (index is None):
+            raise ValueError("pass either the name or the index of a layer")
+        if index is not None:
+            return self._layers[index]
+        found = [layer for layer in self._layers if layer.name == name]
+        if len(found) != 1:
+            names = [layer.name for layer in self._layers]
+            raise ValueError(f"{len(found)} layers are named {name!r}, among {names}")
+        return found[0]
 
     def get_weights(self) -> list[Array]:
         """NumPy copies of `parameters`."""

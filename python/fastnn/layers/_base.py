@@ -72,7 +72,11 @@ class Layer:
         input_dim: int | None = None,
         name: str | None = None,
         trainable: bool = True,
+        **unknown: object,
     ):
+        if unknown:
+            advice = ": the model's seed fixes all randomness" * ("seed" in unknown)
+            raise TypeError(f"{type(self).__name__} has no argument {', '.join(unknown)}{advice}")
         self.name = name or self._default_name
         self._trainable = bool(trainable)
         shape = input_dim if input_shape is None else input_shape
@@ -82,6 +86,13 @@ class Layer:
         self._device = CPU
 
     def __init_subclass__(cls) -> None:
+        for name in "call", "build":
+            if hasattr(cls, name):
+                raise TypeError(
+                    f"{cls.__name__} defines {name}, which would never be called, since layers run "
+                    "in native code. Apply your own function between two models, in a loop with "
+                    "forward and backward"
+                )
         cls._default_name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
     @property
@@ -123,6 +134,9 @@ class Layer:
         if x.ndim == 1 and not self._takes_one_number():
             return model(x[None], training)[0]
         return model(x, training)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, weights=owned(state["weights"]))
