@@ -87,7 +87,8 @@ class PiecewiseConstantDecay(LearningRateSchedule):
             raise ValueError(f"boundaries must increase, but are {list(boundaries)}")
 
     def _rates(self, steps: _Vector) -> _Vector:
-        return np.asarray(np.take(self.values, np.searchsorted(self.boundaries, steps)))
+        found: _Vector = np.take(self.values, np.searchsorted(self.boundaries, steps))
+        return found
 
 
 class PolynomialDecay(LearningRateSchedule):
