@@ -87,8 +87,7 @@ class PiecewiseConstantDecay(LearningRateSchedule):
             raise ValueError(f"boundaries must increase, but are {list(boundaries)}")
 
     def _rates(self, steps: _Vector) -> _Vector:
-        found: _Vector = np.take(self.values, np.searchsorted(self.boundaries, steps))
-        return found
+        return np.take(self.values, np.searchsorted(self.boundaries, steps))
 
 
 class PolynomialDecay(LearningRateSchedule):
@@ -107,7 +106,7 @@ class PolynomialDecay(LearningRateSchedule):
         self.power = positive_number(power, "power")
 
     def _rates(self, steps: _Vector) -> _Vector:
-        left = np.float_power(1 - np.minimum(steps / self.decay_steps, 1), self.power)
+        left: _Vector = np.float_power(1 - np.minimum(steps / self.decay_steps, 1), self.power)
         return left * self.initial_learning_rate + (1 - left) * self.end_learning_rate
 
 
