@@ -144,3 +144,18 @@ def test_a_renamed_loss_is_refused():
 def test_hubers_delta_is_positive():
     with pytest.raises(ValueError, match="delta must be above 0"):
         nn.Huber(0)
+
+
+def test_a_loss_as_a_metric_leaves_out_the_penalties(device, rng):
+    x, y = rng.normal(size=(50, 4)), rng.integers(2, size=50)
+    layers = [nn.Input(4), nn.Dense(1, "sigmoid", kernel_regularizer=nn.L2(0.5))]
+    model = nn.Sequential(layers, seed=0, device=device, dtype="float64")
+    model.compile(nn.SGD(0), "binary_crossentropy", ["binary_crossentropy"])
+    kernel = model.get_weights()[0]
+    bare = np.logaddexp(0, (1 - 2 * y) * (x @ kernel)[:, 0]).mean()
+    expected = [bare + 0.5 * (kernel**2).sum(), bare]
+    assert list(model.evaluate(x, y)) == pytest.approx(expected, 1e-12)
+    history = model.fit(x, y, 16, verbose=0).history
+    assert history["loss"] + history["binary_crossentropy"] == pytest.approx(expected, 1e-12)
+    with pytest.raises(ValueError, match="same loss"):
+        model.compile("sgd", "mse", ["binary_crossentropy"])

@@ -235,3 +235,11 @@ BAD = {
 def test_bad_settings_and_data(message):
     with pytest.raises(ValueError, match=message):
         BAD[message]()
+
+
+def test_log1p_tells_tiny_values_apart(device):
+    x = np.linspace(0, 1e-7, 5, dtype=np.float32)[:, None]
+    layer = nn.Normalization(transform="log1p")
+    layer.adapt(x)
+    result = nn.Sequential([layer], device=device).predict(x)
+    assert_close(result[:, 0], np.linspace(-(2**0.5), 2**0.5, 5), 1e-5)

@@ -103,6 +103,7 @@ def test_a_long_column_sum_keeps_its_accuracy(device, columns):
         ("leaky_relu", [np.nan, -np.inf, np.inf, 0, 0]),
         ("gelu", [np.nan, 0, np.inf, 0, 0]),
         ("silu", [np.nan, 0, np.inf, 0, 0]),
+        ("elu", [np.nan, -1, np.inf, 0, 0]),
         ("exponential", [np.nan, 0, np.inf, 1, 1]),
     ],
 )
@@ -139,7 +140,7 @@ def test_curves_do_not_overflow(device, dtype, name):
     largest = np.finfo(dtype).max
     x = tiled([-800, 40, 1e20, -1e20, largest, -largest, *[-40, 12] * (name == "gelu")], dtype)
     for result in device.call(getattr(ops, name), x):
-        assert_close(result, np.maximum(x, 0), 1e-38)
+        assert_close(result, np.maximum(x, -1 if name == "elu" else 0), 1e-38)
     for result in device.call(getattr(ops, f"{name}_backward"), x, np.ones_like(x)):
         assert_close(result, x > 0, eps(dtype))
 

@@ -13,7 +13,7 @@ namespace fastnn::bindings {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Report = std::tuple<const char*, double, double, double, double, double>;
+using Report = std::tuple<const char*, double, double, double, double, double, double>;
 
 // `features` is an array, or compressed rows: (values, columns, row starts, width, longest row).
 Examples make_examples(py::handle features) {
@@ -55,11 +55,12 @@ Report run(Call&& call, Entry entry, const Plan& plan, const Examples& examples,
   constexpr const char* kStatus[] = {"ok", "interrupted", "bad_features", "diverged"};
   const Scores& s = outcome.scores;
   return {kStatus[int(outcome.status)],
-          s.loss,
+          s.loss + s.penalty,
           s.correct,
           s.squared_error,
           s.absolute_error,
-          s.gradient_norm};
+          s.gradient_norm,
+          s.loss};
 }
 
 Report predict(const Network& network, py::handle place, const Tensors& parameters,

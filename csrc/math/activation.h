@@ -114,6 +114,29 @@ struct Silu {
   }
 };
 
+struct Elu {
+  template <class V>
+  static FASTNN_INLINE V value(V x) {
+    const V half = tanh(V(0.5) * x);  // gives exp(x) - 1 without cancellation
+    return select(x > V(0), x, (half + half) / (V(1) - half));
+  }
+  template <class V>
+  static FASTNN_INLINE V slope_at(V x) {
+    return select(x > V(0), V(1), exp(x));
+  }
+};
+
+struct Softplus {
+  template <class V>
+  static FASTNN_INLINE V value(V x) {
+    return Relu::value(x) + log_one_plus(exp(-magnitude(x)));
+  }
+  template <class V>
+  static FASTNN_INLINE V slope_at(V x) {
+    return Sigmoid::value(x);
+  }
+};
+
 // The slope of any activation at its input.
 template <class Formula, class V>
 FASTNN_INLINE V slope_at(Formula, V x) {
@@ -143,7 +166,9 @@ FASTNN_INLINE V softmax_gradient(V y, V gradient, V projection) {
   X(step, Step)
 #define FASTNN_CURVES(X) \
   X(gelu, Gelu)          \
-  X(silu, Silu)
+  X(silu, Silu)          \
+  X(elu, Elu)            \
+  X(softplus, Softplus)
 #define FASTNN_ACTIVATIONS(X) FASTNN_FUSED_ACTIVATIONS(X) FASTNN_CURVES(X)
 
 enum class Activation {

@@ -45,10 +45,8 @@ struct OfLogits {
 struct BinaryCrossEntropy : OfLogits<Sigmoid> {
   template <class V>
   static FASTNN_INLINE V value(V logit, V target) {
-    // The last term restores what rounding 1 + small lost.
-    const V small = exp(-magnitude(logit)), sum = V(1) + small;
     const V share_wrong = select(logit > V(0), V(1) - target, target);
-    return weighted(share_wrong, magnitude(logit)) + (log(sum) + (small - (sum - V(1))) / sum);
+    return weighted(share_wrong, magnitude(logit)) + log_one_plus(exp(-magnitude(logit)));
   }
 };
 

@@ -15,7 +15,7 @@ template <class V>
 FASTNN_INLINE V normalized(Transform transform, V x, V center, V scale, V chosen) {
   V y = x;
   if (transform == Transform::log) y = checked_log(x);
-  if (transform == Transform::log1p) y = checked_log(x + V(1));
+  if (transform == Transform::log1p) y = log_one_plus(x);
   if (transform == Transform::sqrt) y = sqrt(x);
   return (select(chosen == V(0), x, y) - center) * scale;
 }

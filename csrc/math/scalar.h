@@ -65,5 +65,12 @@ FASTNN_INLINE V checked_log(V x) {
   return select(x > V(0), log(x), V(NAN));
 }
 
+// log(1 + x). The last term restores what rounding that sum lost.
+template <class V>
+FASTNN_INLINE V log_one_plus(V x) {
+  const V sum = V(1) + x;
+  return checked_log(sum) + (x - (sum - V(1))) / sum;
+}
+
 }  // namespace math
 }  // namespace fastnn

@@ -134,10 +134,11 @@ enum class Status { ok, interrupted, bad_features, diverged };
 
 // Sums over the rows.
 struct Scores {
-  double loss;                           // each with the penalties of the weights that it met
+  double loss;                           // without the penalties
   double correct;                        // as math::same_side describes
   double squared_error, absolute_error;  // each row's mean
   double gradient_norm;                  // of each row's step, before clipping
+  double penalty;                        // of the weights that each row met
 
   FASTNN_INLINE void operator+=(const Scores& other) {
     loss += other.loss;
@@ -145,6 +146,7 @@ struct Scores {
     squared_error += other.squared_error;
     absolute_error += other.absolute_error;
     gradient_norm += other.gradient_norm;
+    penalty += other.penalty;
   }
 };
 

@@ -22,9 +22,10 @@ _Features: TypeAlias = Any
 _Rows: TypeAlias = tuple[_Features, _Array | None, _Array | None, _Array | None]
 # The function that takes a number of rows and gives their mean loss, then the arrays of OwnLoss.
 _OwnLoss: TypeAlias = tuple[Callable[[int], float], _Array, _Array, _Array]
-# Status, then sums over the rows: loss, correct, squared error, absolute error, gradient norm.
+# Status, then sums over the rows: loss, correct, squared error, absolute error, gradient norm, and
+# the loss without the penalties.
 _Outcome: TypeAlias = tuple[
-    Literal["ok", "bad_features", "diverged"], float, float, float, float, float
+    Literal["ok", "bad_features", "diverged"], float, float, float, float, float, float
 ]
 
 activations: tuple[str, ...]

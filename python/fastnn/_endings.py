@@ -15,7 +15,7 @@ LEFT_OUT = {
 }
 """For each loss that is computed from logits, the final activations that it stands in for."""
 
-_NEVER_NEGATIVE = ("exponential", "relu", "sigmoid", "softmax", "step")
+_NEVER_NEGATIVE = ("exponential", "relu", "sigmoid", "softmax", "softplus", "step")
 
 
 def without_dropout(operations: Sequence[Operation]) -> list[Operation]:

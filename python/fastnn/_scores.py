@@ -13,8 +13,14 @@ from fastnn._targets import BINARY_LOSSES
 Scores: TypeAlias = dict[str, float]
 
 # Positions among the sums of a native call.
-LOSS, CORRECT, SQUARED_ERROR, ABSOLUTE_ERROR, GRADIENT_NORM = range(5)
+LOSS, CORRECT, SQUARED_ERROR, ABSOLUTE_ERROR, GRADIENT_NORM, BARE_LOSS = range(6)
 _RMSE = "root_mean_squared_error"
+# A loss's name asks for it without the penalties.
+_LOSSES = {
+    **{name: name for name in ("cross_entropy", "binary_crossentropy", "huber", "poisson")},
+    "categorical_crossentropy": "cross_entropy",
+    "sparse_categorical_crossentropy": "cross_entropy",
+}
 _SUMS = {
     "accuracy": CORRECT,
     "acc": CORRECT,
@@ -28,6 +34,7 @@ _SUMS = {
     "mae": ABSOLUTE_ERROR,
     "MAE": ABSOLUTE_ERROR,
     "mean_absolute_error": ABSOLUTE_ERROR,
+    **dict.fromkeys(_LOSSES, BARE_LOSS),
 }
 
 
@@ -41,8 +48,14 @@ class Metrics:
                 raise ValueError(f"unknown metric {name!r}; choose from {', '.join(_SUMS)}")
         self.names = tuple(dict.fromkeys(given))
         sums = {_SUMS[name] for name in given}
-        self.accuracy, self.errors = CORRECT in sums, bool(sums - {CORRECT})
+        self.accuracy, self.errors = CORRECT in sums, bool(sums - {CORRECT, BARE_LOSS})
         self.names_an_accuracy = any(name.endswith("_accuracy") for name in given)
+
+    def require_loss(self, loss: str) -> None:
+        """Refuses the name of another loss than the model's."""
+        for name in self.names:
+            if _LOSSES.get(name, loss) != loss:
+                raise ValueError(f"the metric {name!r} can only be measured under that same loss")
 
     def require_kind(self, loss: str, outputs: int) -> None:
         """Refuses a name that promises another kind of accuracy than is measured."""

@@ -85,6 +85,7 @@ class Sequential(Keeping):
     ) -> None:
         """Chooses how to train. `metrics` may hold "accuracy", "mse" and "mae"."""
         chosen = optimizers.get(optimizer), losses.get(loss), Metrics(metrics)
+        chosen[2].require_loss(chosen[1].name)
         self.optimizer, self.loss, self._metrics = chosen
 
     @property

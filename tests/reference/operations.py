@@ -47,13 +47,18 @@ ACTIVATIONS = {
     "leaky_relu": (lambda x: np.maximum(x, x / 5), lambda x, grad: np.where(x > 0, grad, grad / 5)),
     "gelu": (lambda x: x * _normal_share(x), _gelu_backward),
     "silu": (lambda x: x * sigmoid(x), lambda x, grad: grad * sigmoid(x) * (1 + x * sigmoid(-x))),
+    "elu": (
+        lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+        lambda x, grad: grad * np.exp(np.minimum(x, 0)),
+    ),
+    "softplus": (lambda x: np.logaddexp(0, x), lambda x, grad: grad * sigmoid(x)),
     "exponential": (np.exp, lambda x, grad: grad * np.exp(x)),
     "step": (lambda x: (x >= 0).astype(x.dtype), lambda x, grad: grad * 0),
     "softmax": (softmax, _softmax_backward),
 }
 
 
-CURVES = ("gelu", "silu")
+CURVES = ("gelu", "silu", "elu", "softplus")
 
 
 def activate(name, x):

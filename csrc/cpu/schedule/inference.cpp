@@ -46,7 +46,7 @@ Outcome entries::evaluate(const Context& context, const Plan& plan, const Exampl
   const Survey survey(arena, plan, view_weights(arena, plan), {});
   run_team({1, false, nullptr},
            [&](Team& team) { survey.count_penalties(team, double(examples.count)); });
-  outcome.scores.loss += survey.penalty_total();
+  outcome.scores.penalty = survey.penalty_total();
   return outcome;
 }
 

@@ -130,8 +130,10 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
   }
   Scores scores = pass.scores();
   scores += extra;
-  scores.loss += survey.penalty_total();
-  return {status == Status::ok && !__builtin_isfinite(scores.loss) ? Status::diverged : status,
+  scores.penalty = survey.penalty_total();
+  return {status == Status::ok && !__builtin_isfinite(scores.loss + scores.penalty)
+              ? Status::diverged
+              : status,
           scores};
 }
 

@@ -14,8 +14,8 @@ __device__ __forceinline__ Score total_of(const Score* scores, Index count) {
 #pragma unroll 4
   for (Index s = threadIdx.x; s < count; s += kTotalThreads) mine += scores[s];
   const auto total = [](double part) { return reduce(part, kTotalThreads, Add{}); };
-  return {total(mine.loss), total(mine.correct), total(mine.squared_error),
-          total(mine.absolute_error), total(mine.gradient_norm)};
+  return {total(mine.loss),           total(mine.correct),       total(mine.squared_error),
+          total(mine.absolute_error), total(mine.gradient_norm), total(mine.penalty)};
 }
 
 }  // namespace fastnn::cuda

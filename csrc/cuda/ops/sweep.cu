@@ -101,7 +101,7 @@ __global__ void __launch_bounds__(kThreads)
   const double part = math::penalty_value(mine.parameter.penalty, magnitudes, squares);
   const double value = reduce(part, kThreads, Add{}) * penalty_factor(into);
   if (threadIdx.x != 0) return;
-  into.scores[sweep.earlier_blocks + blockIdx.x] = {.loss = value * double(into.rows)};
+  into.scores[sweep.earlier_blocks + blockIdx.x] = {.penalty = value * double(into.rows)};
   require_finite(into, value);
 }
 

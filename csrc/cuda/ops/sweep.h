@@ -23,7 +23,7 @@ struct Measurement {
   int* skip;                     // optional; becomes 1 if the measurement is not finite
 };
 
-// Writes sweep_blocks() scores whose losses add up to the penalties, and returns that count.
+// Writes sweep_blocks() scores that add up to the penalties, and returns that count.
 Index score_penalties(const Stream& stream, DType dtype, const Parameters& parameters,
                       const Measurement& into);
 

@@ -66,6 +66,8 @@ leaky_relu, leaky_relu_backward = _define("leaky_relu", "`x` where `x > 0`, else
 gelu, gelu_backward = _define("gelu", "`x * (1 + erf(x / sqrt(2))) / 2`.")
 silu, silu_backward = _define("silu", "`x * sigmoid(x)`, which is also called swish.")
 swish, swish_backward = silu, silu_backward
+elu, elu_backward = _define("elu", "`x` where `x > 0`, else `exp(x) - 1`.")
+softplus, softplus_backward = _define("softplus", "`log(1 + exp(x))`.")
 exponential, exponential_backward = _define("exponential", "`exp(x)`.")
 softmax, softmax_backward = _define("softmax", "`exp(x) / sum(exp(x))` over the last axis.")
 

@@ -138,7 +138,7 @@ def dense(
 ) -> Array:
     """`activation(x @ w + bias)`, for `x` of shape (..., in) and `w` (in, out).
 
-    It is one pass over the result, and one more for softmax, gelu or silu.
+    It is one pass over the result, and one more for softmax, gelu, silu, elu or softplus.
     """
     return _multiply(x, w, bias, activation_name(activation), precision, out)
 

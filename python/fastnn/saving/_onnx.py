@@ -88,9 +88,15 @@ def _type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def _log1p(graph: _Builder, x: str) -> str:
+    total = graph("Add", x, 1.0)
+    lost = graph("Sub", x, graph("Sub", total, 1.0))
+    return graph("Add", graph("Log", total), graph("Div", lost, total))
+
+
 def _activate(graph: _Builder, x: str, activation: str) -> str:
-    # ONNX Runtime has no float64 LeakyRelu or Erf, and 1.15 fuses x * Sigmoid(x) into an operator
-    # that has no float64 either.
+    # ONNX Runtime has no float64 LeakyRelu, Elu, Softplus or Erf, and 1.15 fuses x * Sigmoid(x)
+    # into an operator that has no float64 either.
     is_single = graph.dtype == FLOAT32
     match activation:
         case "linear":
@@ -107,6 +113,13 @@ def _activate(graph: _Builder, x: str, activation: str) -> str:
             return graph("LeakyRelu", x, alpha=LEAK)
         case "leaky_relu":
             return graph("Max", x, graph("Mul", x, LEAK))
+        case "elu" | "softplus" if is_single:
+            return graph(activation.title(), x)
+        case "elu":
+            return graph("Max", x, graph("Sub", graph("Exp", graph("Min", x, 0.0)), 1.0))
+        case "softplus":
+            small = graph("Exp", graph("Neg", graph("Abs", x)))
+            return graph("Add", graph("Max", x, 0.0), _log1p(graph, small))
         case "gelu":
             scaled = graph("Div", x, math.sqrt(2))
             erf = graph("Erf", scaled if is_single else graph.cast(scaled, FLOAT32))
@@ -153,8 +166,9 @@ def _rescaling(layer: layers.Rescaling, graph: _Builder, x: str, shape: Shape) -
 def _normalization(layer: layers.Normalization, graph: _Builder, x: str, shape: Shape) -> str:
     center, scale, chosen = layer._table(shape, graph.dtype)
     if layer.transform:
-        inner = graph("Add", x, 1.0) if layer.transform == "log1p" else x
-        changed = graph({"log": "Log", "log1p": "Log", "sqrt": "Sqrt"}[layer.transform], inner)
+        changed = (
+            _log1p(graph, x) if layer.transform == "log1p" else graph(layer.transform.title(), x)
+        )
         x = changed if chosen.all() else graph("Where", chosen != 0, changed, x)
     return graph("Mul", graph("Sub", x, center), scale)
 
