@@ -29,8 +29,8 @@ def load(
     compile: bool = True,
     loss: Loss | LossFunction | None = None,
     schedule: Callable[[int], float] | None = None,
-) -> Sequential:
-    """The model that `save` wrote, ready to predict or to train on.
+) -> Sequential | Any:
+    """The model that `save` wrote, ready to predict or to train on; for a table, a `TableModel`.
 
     Args:
         device: Where to put it, wherever it was trained.
@@ -52,6 +52,11 @@ def load(
     try:
         with safetensors.safe_open(name, "numpy") as file:
             model = _Reader(file, own).model(compile)
+        loaded: object = model
+        if "preprocessing" in model.extras:
+            from fastnn.tables import TableModel
+
+            loaded = TableModel(model)
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"cannot load {name}: it is cut short, damaged, or not a safetensors file ({error})"
@@ -61,12 +66,14 @@ def load(
     for family, function in own.items():
         if function is not None:
             raise ValueError(f"{family}= has no use: no own {family} was loaded from {name}")
-    return model.to(device)
+    model.to(device)
+    return loaded
 
 
 def load_weights(model: Structure, path: FilePath) -> None:
     model._require_weights()
     saved = load(path, compile=False)
+    saved = getattr(saved, "network", saved)
     ours, theirs = (
         [layer for layer in each.layers if layer.weights or isinstance(layer, Normalization)]
         for each in (model, saved)

@@ -9,5 +9,6 @@ except ImportError as error:
 
 from fastnn.sklearn._classifier import MLPClassifier
 from fastnn.sklearn._regressor import MLPRegressor
+from fastnn.sklearn._tables import TableClassifier, TableRegressor
 
-__all__ = ["MLPClassifier", "MLPRegressor"]
+__all__ = ["MLPClassifier", "MLPRegressor", "TableClassifier", "TableRegressor"]

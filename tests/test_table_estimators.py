@@ -1,0 +1,197 @@
+"""TableClassifier and TableRegressor, and the files that they save."""
+
+import copy
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastnn as nn
+import processes
+from fastnn.tables import TableWarning
+from tables import orders
+
+pd = pytest.importorskip("pandas")
+selection = pytest.importorskip("sklearn.model_selection")
+
+from fastnn.sklearn import TableClassifier, TableRegressor  # noqa: E402
+
+FILES = Path(__file__).parent / "files"
+FRAME = pd.DataFrame(orders(400))
+X = FRAME.drop(columns=["cost", "size"])
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    return TableRegressor(random_state=0).fit(X, FRAME["cost"])
+
+
+def test_cross_validation_and_search():
+    scores = selection.cross_val_score(TableRegressor(random_state=0), X, FRAME["cost"], cv=3)
+    assert scores.min() > 0.95
+    grid = {"max_iter": [1, 50], "learning_rate_init": [1e-3]}
+    search = selection.GridSearchCV(TableClassifier(random_state=0), grid, cv=2)
+    assert search.fit(X, FRAME["size"]).best_params_["max_iter"] == 50
+    assert search.best_score_ > 0.9
+
+
+def test_it_stops_early_and_describes_the_columns(capsys):
+    noise = np.random.default_rng(0).normal(size=len(X))
+    model = TableRegressor(drop="Depth", random_state=0).fit(X, noise)
+    assert model.n_iter_ < 40
+    assert model.columns_["depth"] == "dropped: as asked"
+    model.summary()
+    assert "region  3 categories, one-hot" in capsys.readouterr().out
+
+
+def test_a_seed_fixes_the_model_and_a_pickle_keeps_it(regressor):
+    again = TableRegressor(random_state=0).fit(X.to_dict("records"), FRAME["cost"].tolist())
+    assert_array_equal(pickle.loads(pickle.dumps(again)).predict(X), regressor.predict(X))
+
+
+def test_every_dtype_gives_the_same_rows(regressor):
+    frame = X.head(5).copy()
+    frame.loc[0, ["weight", "region", "day"]] = None
+    expected = regressor.predict(frame)
+    moments = pd.to_datetime(frame["day"]).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
+    for other in (
+        frame.convert_dtypes(),
+        frame.astype("category"),
+        frame.assign(day=moments),
+        frame.astype(str).where(frame.notna(), "").rename(columns=str.upper).iloc[:, ::-1],
+        frame.assign(unknown=1).to_dict("records"),
+    ):
+        assert_array_equal(regressor.predict(other), expected)
+
+
+def test_rows_may_spell_a_name_differently(regressor):
+    first, second = X.head(2).to_dict("records")
+    rows = [first, {name.title(): cell for name, cell in second.items()}]
+    assert_array_equal(regressor.predict(rows), regressor.predict(X.head(2)))
+    assert regressor.predict([]).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["NA", "na"], [3, -1], [False, True], pd.array([7, 8]), pd.array([False, True]), ["01", "1"]],
+)
+def test_labels_come_back_as_they_were_given(labels, tmp_path):
+    y = pd.Series(labels).take((FRAME["size"] == "large").astype(int))
+    model = TableClassifier(random_state=0).fit(X, y)
+    model.save(tmp_path / "model")
+    loaded = nn.load(tmp_path / "model")
+    assert repr(loaded.classes_.tolist()) == repr(sorted(pd.Series(labels).tolist()))
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
+    assert model.score(X, y.tolist()) > 0.9
+
+
+def test_weights_favour_a_class():
+    def large(weights=None, **options):
+        model = TableClassifier(random_state=0, **options).fit(
+            X[["weight"]], FRAME["size"], weights
+        )
+        return np.mean(model.predict(X) == "large")
+
+    assert large(class_weight={"large": 10, "small": 1}) > large() + 0.15
+    assert large(np.where(FRAME["size"] == "large", 10, 1)) > large() + 0.15
+
+
+@pytest.mark.parametrize(
+    ("make", "name", "leak"),
+    [
+        (TableRegressor, "cost", np.log(FRAME["cost"])),
+        (TableClassifier, "size", FRAME["size"].str[0]),
+        (TableClassifier, "size", FRAME["weight"] + FRAME["depth"]),
+    ],
+)
+def test_a_column_that_determines_the_target_is_named(make, name, leak):
+    with pytest.warns(TableWarning, match=f"'leak' alone nearly determines '{name}'"):
+        assert make(max_iter=1).fit(X.assign(leak=leak), FRAME[name]).leaks_ == ["leak"]
+
+
+def test_a_wild_target_does_not_ruin_the_model():
+    y = FRAME["cost"].where(FRAME.index != 5, 1e12)
+    with pytest.warns(TableWarning, match="as far as 1e\\+12"):
+        model = TableRegressor(random_state=0).fit(X, y)
+    assert np.median(abs(model.predict(X) - FRAME["cost"])) < 200
+
+
+def test_many_categories_are_learnt():
+    random = np.random.default_rng(0)
+    shops, days = random.integers(200, size=4000), random.integers(50, size=4000)
+    y = random.normal(size=200)[shops] + random.normal(size=50)[days]
+    frame = pd.DataFrame({"shop": shops, "day": days})
+    model = TableRegressor(categories=["shop", "day"], random_state=0).fit(frame[:3500], y[:3500])
+    assert model.score(frame[3500:], y[3500:]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "cause"),
+    [
+        (lambda m: m.predict(X.rename(columns={"depth": "deph"})), ValueError, "mean 'deph'"),
+        (lambda m: m.predict({"weight": 1}), TypeError, "a list with a dict for each row"),
+        (lambda m: m.predict(X.assign(region=[[1]] * len(X))), ValueError, "must be one value"),
+        (lambda m: m.fit(X, [None, *FRAME["cost"][1:]]), ValueError, "first in row 0"),
+        (lambda m: m.fit(X, FRAME["size"]), ValueError, "regression needs numbers"),
+        (lambda m: m.fit(X, [1, 2]), ValueError, "inconsistent numbers"),
+        (lambda m: m.fit(X[["depth", "depth"]], X["depth"]), ValueError, "2 columns are named"),
+        (lambda m: m.fit(X[["depth"]] * 0, X["depth"]), ValueError, "no column is left"),
+        (lambda m: TableClassifier().fit(X, ["a"] * len(X)), ValueError, "only one class"),
+        (lambda m: TableClassifier().fit(X, ["a", None] * 200), ValueError, "in 200 rows"),
+        (lambda m: TableClassifier().predict(X), ValueError, "not fitted"),
+    ],
+)
+def test_mistakes_are_named(regressor, call, error, cause):
+    with pytest.raises(error, match=cause):
+        call(copy.copy(regressor))
+
+
+def test_serving_dicts_needs_only_the_required_packages():
+    absent = "pandas", "sklearn", "scipy", "pyarrow", "clevercsv", "dateutil", "matplotlib"
+    printed = processes.run(
+        f"""
+        import json
+        expected = json.load(open({str(FILES / "table_1.json")!r}))
+        model = nn.load({str(FILES / "table_1.safetensors")!r})
+        print(json.dumps([model.predict(expected["rows"]).tolist(), model.classes_.tolist()]))
+        """,
+        first=f"import sys; sys.modules.update(dict.fromkeys({absent}))",
+    )
+    assert json.loads(printed) == [["large", "small", "small"], ["large", "small"]]
+
+
+def test_a_file_of_version_1_gives_its_recorded_results():
+    expected = json.loads((FILES / "table_1.json").read_text())
+    model = nn.load(FILES / "table_1.safetensors")
+    assert_allclose(model.transform(expected["rows"]), expected["inputs"], atol=1e-6)
+    assert_allclose(model.predict_proba(expected["rows"]), expected["probabilities"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda e, p: p.update(version=2), "version 2 of the preprocessing is unknown"),
+        (lambda e, p: p["columns"][0].update(kind="text"), "kind of column 'text'"),
+        (lambda e, p: p["columns"][0].update(power=2), "the field 'power'"),
+        (lambda e, p: p["columns"][0].update(width=0), "the width of column 'weight'"),
+        (lambda e, p: p["columns"][0].update(name="depth"), "names a column twice"),
+        (lambda e, p: p["columns"][0].pop("mean"), "lacks the field 'mean'"),
+        (lambda e, p: p["columns"].pop(0), "needs inputs and outputs"),
+        (lambda e, p: p["columns"][4].update(pooled_id=9), "ids that its embedding lacks"),
+        (lambda e, p: p["spelling"].update(decimal=";"), "the decimal of the spelling"),
+        (lambda e, p: e["classes"].append("huge"), "needs inputs and outputs"),
+        (lambda e, p: e.update(classes=["a", "a"]), "must be distinct"),
+        (lambda e, p: e.pop("classes"), "the target lacks"),
+        (lambda e, p: e.update(preprocessing=[]), "must be a dict"),
+    ],
+)
+def test_damaged_preprocessing_is_refused_on_loading(tmp_path, damage, cause):
+    network = nn.load(FILES / "table_1.safetensors").network
+    damage(network.extras, network.extras["preprocessing"])
+    network.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=f"cannot load .*{cause}"):
+        nn.load(tmp_path / "model")
