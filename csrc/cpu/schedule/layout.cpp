@@ -153,6 +153,12 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Objecti
   const double total = (body + head) * double(ceil_div(examples.count, batch));
   const int available = layout.slices ? threads_for(total) : threads_for_steps(plan, total);
   layout.threads = int(least(available, greatest(layout.pieces, Index(shares))));
+  // Where each thread reads all of the input anyway, fetching it is cheaper than passing it on.
+  const Stage& first = plan.stages[0];
+  layout.gathers_alone = layout.body && !layout.slices && !layout.uses_entries &&
+                         first.kind == StageKind::dense && first.positions == 1 &&
+                         first.outputs >= layout.threads * kStrip && batch <= kGatherRows &&
+                         batch * first.inputs * Index(sizeof(Real)) <= kCoreCacheBytes;
   return layout;
 }
 

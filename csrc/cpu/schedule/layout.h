@@ -24,8 +24,9 @@ struct Layout {
   bool stores_gradients;  // until all are known, as clipping needs
   // These change no result of dense features, so they may depend on the machine and on the data.
   int threads;
-  bool uses_entries;  // of compressed features, which are otherwise expanded
-  double density;     // of those
+  bool gathers_alone;  // whether each thread gathers the whole batch for the body
+  bool uses_entries;   // of compressed features, which are otherwise expanded
+  double density;      // of those
 
   // Whether plain gradient descent should apply each entry's term on its own, in time that does not
   // grow with the inputs. That rounds differently.

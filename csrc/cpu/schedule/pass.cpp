@@ -64,6 +64,10 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
     if (layout.threads > 1) arena.take<Real>(kThreadGap);
     Lane& lane = lanes_[t];
     lane.body = shared_;
+    if (layout.gathers_alone && t) {
+      lane.body.values = make_buffers(arena, plan, 0, 0, layout.batch, false).values;
+      for (int i = 1; i <= layout.body; ++i) lane.body.values[i] = shared_.values[i];
+    }
     lane.next = 0;
     for (RowNumbers& numbers : lane.numbers) numbers.first = numbers.count = 0;
     for (RowNumbers& numbers : lane.batches) numbers.first = numbers.count = 0;
@@ -84,7 +88,8 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
 }
 
 void Pass::prepare_next(const Crew& crew, Index first, Index rows, Index done) const {
-  const Span share(rows, crew.team.thread, crew.team.size);
+  const Span share =
+      layout.gathers_alone ? Span(rows, 0, 1) : Span(rows, crew.team.thread, crew.team.size);
   const Index next = first + (done < share.first + share.count ? done : rows + share.first);
   const Index count =
       least(layout.body ? least(share.count, kGatherRows) : layout.block, examples_.count - next);
@@ -97,7 +102,8 @@ void Pass::prepare_next(const Crew& crew, Index first, Index rows, Index done) c
 void Pass::forward_body(const Crew& crew, Index first, Index rows) const {
   Lane& lane = lanes_[crew.team.thread];
   if (!layout.slices) {
-    gather_batch(crew, body.plan, examples_, first, rows, lane.body);
+    gather_batch(layout.gathers_alone ? crew.alone() : crew, body.plan, examples_, first, rows,
+                 lane.body);
     prepare_next(crew, first, rows, layout.batch);
     return body.forward(crew, lane.body, rows);
   }
