@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 
+from bench.estimators import rows as estimator_rows
 from bench.recipes import COSTS, RECIPES
 from bench.reference import SLOPES
 from bench.rows import (
@@ -152,6 +153,10 @@ def sparse(options):
     return [Training(name="100000-32-10, CSR at 0.1%", workload=workload)], ["sklearn"]
 
 
+def estimators(options):
+    return estimator_rows(WORKLOADS), ["sklearn", "sklearn@1"]
+
+
 def predict(options):
     one, many = replace(MLP32, rows=1), replace(MLP32, rows=10_000)
     rows = [
@@ -202,6 +207,7 @@ SUITES = GPU_SUITES | {
     "features": features,
     "costs": costs,
     "sparse": sparse,
+    "estimators": estimators,
     "predict": predict,
     "steps": steps,
     "startup": startup,

@@ -7,7 +7,8 @@
     fit_recipe(recipe, x, y, weights, cleanup) a function that runs an epoch, and one that predicts
     adam_step(parameter, gradient, rate)       a function that updates `parameter` in place
 
-Networks start from `row.workload.weights()`.
+Its `estimators` names a module with MLPClassifier and MLPRegressor. Other networks start from
+`row.workload.weights()`.
 """
 
 import importlib
@@ -33,7 +34,9 @@ ADAPTERS = {
     "keras": Adapter("keras", "Keras", _EPOCHS),
     "numpy": Adapter("numpy", "Numpy", "kernels import"),
     "onnxruntime": Adapter("onnxruntime", "OnnxRuntime", "predict import"),
-    "sklearn": Adapter("sklearn", "Sklearn", "training threads startup shared import sparse"),
+    "sklearn": Adapter(
+        "sklearn", "Sklearn", "training threads startup shared import sparse estimators"
+    ),
     "torch": Adapter("torch", "Torch", f"{_EPOCHS} kernels predict steps subnormals features"),
     "torch-graph": Adapter("torch", "TorchGraph", "training"),
 }

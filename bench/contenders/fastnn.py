@@ -11,6 +11,8 @@ from bench.recipes import RECIPES
 
 
 class Fastnn(Contender):
+    estimators = "fastnn.sklearn"
+
     def __init__(self, name, device):
         super().__init__(name, device)
         self.put = lambda array: array

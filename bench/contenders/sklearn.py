@@ -7,12 +7,15 @@ import sklearn
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from bench.contenders import Contender, Trainer
+from bench.estimators import Estimation
 from bench.workload import scaled
 
 
 class Sklearn(Contender):
+    estimators = "sklearn.neural_network"
+
     def select(self, row):
-        sklearn.set_config(assume_finite=True)
+        sklearn.set_config(assume_finite=not isinstance(row, Estimation))
 
     def fit(self, row, x, y):
         workload, x = row.workload, scaled(x)

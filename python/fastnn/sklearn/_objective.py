@@ -20,10 +20,12 @@ from fastnn._device import Array
 from fastnn._examples import Examples
 from fastnn._scores import Metrics
 from fastnn.layers import Dense
-from fastnn.losses import CustomLoss, Loss
+from fastnn.losses import Loss
 from fastnn.models import Sequential
 from fastnn.optimizers import Adam
 from fastnn.regularizers import L2
+
+_BARE_LOSS = "huber"  # a Trainer takes any loss's name to mean its own, without the penalties
 
 
 class Form(NamedTuple):
@@ -54,14 +56,10 @@ class Objective:
 
         self.trainer = model._trainer(model._built_graph())
         self.trainer.edit_steps = self._edit_steps
-        self._excess = 0.0  # the share of the measured squared error that is not reported
-        if form.averages_outputs and examples.weights is None:
-            self.trainer.metrics, self._excess = (
-                Metrics(["mse"]),
-                1 - 1 / self.trainer.graph.outputs,
-            )
-        elif form.averages_outputs:  # metrics are never weighted
-            self.trainer.loss = CustomLoss(_averaged_squared_error)
+        self._excess = 0.0  # the share of the loss without its penalty that is not reported
+        if form.averages_outputs:
+            self.trainer.metrics = Metrics([_BARE_LOSS])
+            self._excess = 1 - 1 / self.trainer.graph.outputs
         self._examples = replace(examples, weights=None).moved_to(model._device)
         self._is_weighed_in_order = False
 
@@ -75,7 +73,7 @@ class Objective:
         with _report.progress_bar("", self.rows, 0) as progress:
             scores = model._train(trainer, (self._examples,), self._batch_size, seed, progress)
         model._epochs_trained += 1
-        loss = scores["loss"] - self._excess * scores.get("mse", 0)
+        loss = scores["loss"] - self._excess * scores.get(_BARE_LOSS, 0)
         return self._form.scale * loss + self._offset
 
     def _weigh(self, seed: int | None) -> None:
@@ -114,8 +112,3 @@ def _penalize(model: Sequential, factor: float) -> None:
             present = layer.kernel_regularizer
             if (present.l2 if present else 0) != factor:  # a change makes the networks anew
                 layer.kernel_regularizer = L2(factor)
-
-
-def _averaged_squared_error(y_true: Array, y_pred: Array) -> tuple[Array, Array]:
-    errors, outputs = y_pred - y_true, y_pred.shape[1]
-    return (errors * errors).sum(axis=1) / outputs**2, errors * (2 / outputs)
