@@ -125,6 +125,15 @@ def test_partial_fit(task, solver, given):
     assert_alike(ours, theirs)
 
 
+def test_partial_fit_keeps_its_momentum_when_weights_are_assigned():
+    ours, theirs, y = pair("one output", **SGD)
+    for estimator in (ours, theirs):
+        for _ in range(3):
+            estimator.partial_fit(X, y)
+            estimator.coefs_ = [kernel / 2 for kernel in estimator.coefs_]
+    assert_alike(ours, theirs)
+
+
 @each_task
 @with_and_without_weights
 def test_lbfgs(task, given):

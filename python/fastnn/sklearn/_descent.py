@@ -27,17 +27,28 @@ class Pace:
     """An optimizer and its rate. `fit` makes a new one, and `partial_fit` carries on with it."""
 
     def __init__(self, settings: Estimator, scale: float):
-        self.solver, self.scale = settings.solver, scale
+        self._solver, self._scale = settings.solver, scale
         self.rate = self._first_rate = float(settings.learning_rate_init)
         self._power = settings.power_t
-        self._mode = settings.learning_rate if self.solver == "sgd" else "constant"
+        self._mode = settings.learning_rate if self._solver == "sgd" else "constant"
         self.optimizer: SGD | Adam
-        if self.solver == "sgd":
+        if self._solver == "sgd":
             self.optimizer = SGD(self.rate * scale, nesterov=settings.nesterovs_momentum)
             self.optimizer.momentum = float(settings.momentum)  # which may be 1 here
         else:
             epsilon = max(settings.epsilon / scale, _SMALLEST_EPSILON)
             self.optimizer = Adam(self.rate, settings.beta_1, settings.beta_2, epsilon)
+
+    def resume(self, model: Sequential, solver: str, scale: float) -> bool:
+        """Gives the optimizer's state to `model`, if it suits it."""
+        optimizer, parameters = self.optimizer, model.parameters
+        if (solver, scale) != (self._solver, self._scale):
+            return False
+        if [p.shape for p in optimizer._parameters] != [p.shape for p in parameters]:
+            return False
+        if not optimizer._owns(parameters):
+            optimizer._follow(parameters, model._device)
+        return True
 
     def end_epoch(self, rows_seen: int) -> None:
         if self._mode == "invscaling":
@@ -55,7 +66,7 @@ class Pace:
         for slot in self.optimizer._slots:
             for velocity in slot:
                 velocity *= self.rate / rate
-        self.rate, self.optimizer.learning_rate = rate, rate * self.scale
+        self.rate, self.optimizer.learning_rate = rate, rate * self._scale
 
 
 class Descent:

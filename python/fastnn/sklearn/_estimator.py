@@ -21,13 +21,14 @@ from fastnn._sparse import is_sparse
 from fastnn._structure import SPLIT_STREAM
 from fastnn.models import Sequential
 from fastnn.sklearn._descent import Descent, Pace
-from fastnn.sklearn._network import Design, build, starting_weights
+from fastnn.sklearn._network import Design, build, rebuild, starting_weights
 from fastnn.sklearn._objective import Form, Objective
 from fastnn.sklearn._parameters import ACTIVATIONS
 from fastnn.sklearn._weights import FEATURE_CHECKS, Weights
 
 _Self = TypeVar("_Self", bound="Estimator")
 _AUTO_BATCH_SIZE = 200
+_RECORD = ("loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_", "_pace")
 
 
 class Estimator(Weights):
@@ -87,8 +88,8 @@ class Estimator(Weights):
                 raise
             except FloatingPointError as error:
                 raise ValueError(str(error)) from None  # the kind that scikit-learn raises
-        except BaseException as error:
-            if is_first and not isinstance(error, Warning):
+        except BaseException:
+            if is_first:
                 self.__dict__ = earlier
             raise
         return self
@@ -119,6 +120,7 @@ class Estimator(Weights):
                     objective = Objective(model, form, examples, self.alpha, len(examples))
                     self._pace = None
                     _lbfgs.solve(self, objective, form.scale)
+                    model.compile("adam", form.loss)  # so that `model_.fit` would learn
                 else:
                     self._descent(model, form, X, examples, is_partial).run(is_partial)
         finally:
@@ -131,7 +133,7 @@ class Estimator(Weights):
         if is_first:
             random = check_random_state(self.random_state)
             weights = starting_weights(widths, design.activation, random)
-            dtype = FLOAT32 if X.dtype == FLOAT32 else FLOAT64
+            dtype = FLOAT32 if X.dtype == FLOAT32 and self.solver != "lbfgs" else FLOAT64
             model = build(design, weights, dtype, int(random.randint(2**31 - 1)))
             for name in _RECORD:
                 self.__dict__.pop(name, None)
@@ -145,7 +147,7 @@ class Estimator(Weights):
                     f"and the data ask for {widths}"
                 )
             if design != self._design:
-                model = build(design, model.get_weights(), model._dtype, model.seed)
+                model = rebuild(model, design, model.parameters)
         self._design, self.out_activation_ = design, form.out_activation
         self.n_layers_, self.n_outputs_ = len(widths), outputs
         self._adopt(model)
@@ -180,12 +182,7 @@ class Estimator(Weights):
         elif size > rows:
             warnings.warn(f"batch_size={size} is cut to the {rows} training rows", stacklevel=5)
         pace = self._pace
-        if not (
-            is_partial
-            and pace is not None
-            and (pace.solver, pace.scale, pace.optimizer)
-            == (self.solver, form.scale, model.optimizer)
-        ):
+        if not (is_partial and pace is not None and pace.resume(model, self.solver, form.scale)):
             pace = self._pace = Pace(self, form.scale)
         model.compile(pace.optimizer, form.loss)
         objective = Objective(model, form, examples, self.alpha, min(int(size), rows))
@@ -210,6 +207,3 @@ class Estimator(Weights):
         if weights is not None and not weights.any():
             raise ValueError("every row that early_stopping holds out has a weight of zero")
         return training, lambda: self._held_out_score(model.predict(features), targets, weights)
-
-
-_RECORD = ("loss_curve_", "best_loss_", "validation_scores_", "best_validation_score_", "_pace")

@@ -54,6 +54,13 @@ def build(design: Design, weights: Sequence[Array], dtype: DType, seed: int) -> 
     return model
 
 
+def rebuild(model: Sequential, design: Design, weights: Sequence[Array]) -> Sequential:
+    """A new model, whose shuffling and dropout go on from those of `model`."""
+    new = build(design, weights, model._dtype, model.seed)
+    new._epochs_trained, new._draws = model._epochs_trained, model._draws
+    return new
+
+
 def twin_on(device: str, model: Sequential) -> Sequential:
     """A model that predicts as `model` does, which stays where it is."""
     layers = [Input(model._built_graph().input_shape), *map(copy.copy, model.layers)]

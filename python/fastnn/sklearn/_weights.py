@@ -1,7 +1,8 @@
 """A fitted estimator's weights, and the predictions that follow from them.
 
 `coefs_` and `intercepts_` are plain lists, and always decide. After a fit their arrays are the
-model's own. Any that the user puts in their place are copied to the model before each use.
+model's own. While the user has put others in their place, each use makes a model from them, so
+that the arrays that were taken out stay as they are.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastnn._arrays import FLOAT32, FLOAT64
 from fastnn._device import Array
 from fastnn.models import Sequential
-from fastnn.sklearn._network import Design, build, twin_on
+from fastnn.sklearn._network import Design, rebuild, twin_on
 from fastnn.sklearn._parameters import Parameters
 
 _READ_IN_PLACE = (FLOAT64, FLOAT32, np.dtype(np.uint8))  # any other becomes the first
@@ -56,7 +57,7 @@ class Weights(Parameters):
         self.coefs_, self.intercepts_ = model.parameters[::2], model.parameters[1::2]
 
     def _current_model(self) -> Sequential:
-        """The model, with the weights that `coefs_` and `intercepts_` hold now."""
+        """A model with the weights that `coefs_` and `intercepts_` hold now."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         model, kernels, biases = self._model, self.coefs_, self.intercepts_
@@ -67,12 +68,9 @@ class Weights(Parameters):
         if len(weights) == len(live) and all(map(operator.is_, weights, live)):
             return model
         try:
-            if list(map(np.shape, weights)) != [own.shape for own in live] or _alias(weights, live):
-                return build(self._design, weights, model._dtype, model.seed)
-            model.set_weights(weights)
+            return rebuild(model, self._design, weights)
         except ValueError as error:
             raise ValueError(f"in coefs_ and intercepts_, taken in turns, {error}") from None
-        return model
 
     def _outputs(self, X: Any) -> Array:
         model = self._current_model()
@@ -97,9 +95,3 @@ class Weights(Parameters):
     def _require_finite(self, X: Any) -> None:
         """Raises the error that scikit-learn's users expect, if it applies."""
         assert_all_finite(X, input_name="X", estimator_name=type(self).__name__)
-
-
-def _alias(weights: list[Array], live: list[Array]) -> bool:
-    """Whether copying `weights` into `live` could alter them, as it would a reversed view."""
-    others = [weight for weight, own in zip(weights, live, strict=True) if weight is not own]
-    return any(np.may_share_memory(weight, own) for weight in others for own in live)
