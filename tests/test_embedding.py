@@ -45,6 +45,22 @@ def test_it_learns_a_value_for_each_id_beside_numbers(device, rng):
     assert_close(model.get_weights()[0][12], unused)
 
 
+@pytest.mark.parametrize("vocabulary", [30, 3000])
+@pytest.mark.parametrize("columns", [(-1, 0), (0, -1)])
+def test_both_of_two_layers_learn(device, rng, vocabulary, columns):
+    x, y = rng.integers(vocabulary, size=(32, 100)), rng.normal(size=(32, 1))
+    layers = [nn.Embedding(vocabulary, 16, [column]) for column in columns]
+    model = nn.Sequential([nn.Input(100), *layers, nn.Dense(1)], device=device, dtype="float64")
+    model.compile(nn.SGD(1), "mse")
+    expected = model.get_weights()
+    delta = 2 * (model.predict(x) - y) / 32 @ expected[2].T
+    for table, column in zip(expected, columns, strict=False):
+        np.subtract.at(table, x[:, column], delta[:, :16] if column == 0 else delta[:, -16:])
+    model.train_on_batch(x, y)
+    for found, wanted in zip(model.get_weights()[:2], expected, strict=False):
+        assert_close(found, wanted, 1e-8)
+
+
 @pytest.mark.parametrize("value", [10, -1, 2.5, 1e30, 4294967296])
 @pytest.mark.parametrize("call", ["predict", "forward", "fit", "evaluate", "train_on_batch"])
 def test_a_bad_id_is_named_and_changes_nothing(device, value, call):

@@ -8,6 +8,11 @@ namespace {
 
 constexpr Buffers kNoInput{};
 
+// No gradient is needed before the first stage that learns.
+bool learns_before(const Plan& plan, int stage) {
+  return stage > 0 && (plan.stages[stage - 1].learns() || learns_before(plan, stage - 1));
+}
+
 // One stage's matrices for some examples, with a row for each position.
 struct Rows {
   const Stage& stage;
@@ -180,7 +185,6 @@ Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index 
                      bool with_deltas) {
   const int count = plan.stage_count + 1;
   const Buffers buffers{arena.take<Matrix>(count), arena.take<Matrix>(count)};
-  bool after_learning = false;  // no gradient is needed before the first stage that learns
   for (int i = 0; i < count; ++i) {
     const Stage &before = plan.stages[i ? i - 1 : 0], &after = plan.stages[least(i, count - 2)];
     const Index width = i ? before.outputs : after.inputs;
@@ -189,9 +193,8 @@ Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index 
       if (before.positions * after.positions == 1) return make_matrix(arena, rows, width);
       return Matrix{arena.take<Real>(rows * width), width};
     };
-    after_learning |= i && before.learns();
     buffers.values[i] = make(true);
-    buffers.deltas[i] = make(with_deltas && after_learning);
+    buffers.deltas[i] = make(with_deltas && learns_before(plan, i));
   }
   return buffers;
 }
@@ -230,7 +233,9 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
     const Activation before = i ? plan.stages[i - 1].activation : Activation::linear;
     // The input's gradient reads the kernel, so it comes before the update.
     if (r.below && stage.kind == StageKind::dense) {
-      dense_input_gradient(crew, r, before, i > 0 && !buffers.deltas[i - 1] ? &stage - 1 : nullptr);
+      // The delta before a head's first is absent too, although the body may go on to compute it.
+      const bool ends_there = i > 0 && !buffers.deltas[i - 1] && !learns_before(plan, i - 1);
+      dense_input_gradient(crew, r, before, ends_there ? &stage - 1 : nullptr);
     } else if (r.below) {
       crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
         const Rows part(*this, buffers, i, start, count);
