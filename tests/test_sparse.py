@@ -176,3 +176,16 @@ def test_one_full_row_does_not_size_every_row(rng):
     y = rng.integers(3, size=rows)
     before = model.evaluate(x, y).loss
     assert model.fit(x, y, rows, verbose=0).history["loss"] == pytest.approx([before], 1e-6)
+
+
+@pytest.mark.parametrize("inputs", [400, 5000])
+def test_a_batch_may_hold_a_sparse_row_many_times(device, inputs):
+    x, y = sparse.random(4, inputs, 0.02, "csr", random_state=0), np.arange(4) % 3
+    results = []
+    for rows in x, x.toarray():
+        model = network(device, inputs, 8, dtype="float64")
+        batches = nn.Dataset.from_tensor_slices((rows, y)).repeat(64).batch(128)
+        model.fit(batches, verbose=0)
+        results.append([*model.get_weights(), model.evaluate(batches)])
+    for found, expected in zip(*results, strict=True):
+        assert_close(found, expected, 1e-9)

@@ -142,7 +142,6 @@ bool gather_entries(const Plan& plan, const Examples& examples, const RowNumbers
 
 Index entry_room(const Examples& examples, Index first, Index count) {
   const Index* const starts = examples.compression.row_starts;
-
   Index entries = 0;
   for (Index position = first; position < first + count; ++position) {
     const Index row = row_at(examples, position);
@@ -153,8 +152,9 @@ Index entry_room(const Examples& examples, Index first, Index count) {
 
 Index entry_room(const Examples& examples, Index count) {
   const Compression& sparse = examples.compression;
-
-  return least(count * sparse.longest_row, sparse.row_starts[examples.features.rows]);
+  const Index most = count * sparse.longest_row;
+  // A subset may name a row many times.
+  return examples.subset ? most : least(most, sparse.row_starts[examples.features.rows]);
 }
 
 Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineList& lines) {
