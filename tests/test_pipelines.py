@@ -335,3 +335,9 @@ class TestPrefetch:
     def test_a_stray_stop_iteration_is_not_the_end(self):
         with pytest.raises(RuntimeError, match="StopIteration"):
             list(Dataset.range(3).map(lambda v: next(iter(()))).prefetch(1))
+
+
+def test_a_map_may_fill_the_same_array_again():
+    buffer = np.empty(2)
+    doubled = Dataset.from_tensor_slices(np.eye(2)).map(lambda row: np.multiply(row, 2, out=buffer))
+    assert [batch.tolist() for batch in doubled.batch(2)] == [[[2, 0], [0, 2]]]

@@ -15,7 +15,6 @@ import numpy as np
 from fastnn.data._elements import (
     Element,
     TensorSpec,
-    as_leaf,
     columns,
     each,
     leaves,
@@ -125,7 +124,8 @@ class Map(Step):
     def read(self, turn: Turn, start: int = 0) -> Stream:
         with closing(self.inner.read(turn, start)) as elements:
             for element in elements:
-                yield each(as_leaf, call(self._function, element))
+                # The function may fill the same array again, while a batch still holds it.
+                yield each(own_leaf, call(self._function, element))
 
     def spec(self) -> Element:
         return each(_any_rows, Stage.spec(self)) if self.is_batched else Stage.spec(self)
