@@ -226,3 +226,22 @@ def test_layers_are_found_by_name_or_index():
     for name, count in ("dense", 2), ("other", 0):
         with pytest.raises(ValueError, match=f"{count} layers are named '{name}'"):
             model.get_layer(name)
+
+
+@pytest.mark.parametrize(
+    ("position", "name", "value"), [(0, "scale", 3), (1, "units", 5), (1, "activation", None)]
+)
+def test_an_argument_that_a_model_would_not_follow_cannot_be_set(position, name, value):
+    layer = nn.Sequential([nn.Input(4), nn.Rescaling(2), nn.Dense(3, "softmax")]).layers[position]
+    before = layer.get_config()
+    with pytest.raises(AttributeError, match=f"the {name} of layer .* is fixed"):
+        setattr(layer, name, value)
+    assert layer.get_config() == before
+
+
+def test_a_shared_layer_that_another_model_built_in_another_dtype_is_named():
+    shared = nn.Dense(3)
+    double = nn.Sequential([shared], dtype="float64")
+    nn.Sequential([nn.Input(4), shared])
+    with pytest.raises(ValueError, match=r"holds float32 weights .* model is float64"):
+        double.predict(np.ones((2, 4)))

@@ -240,6 +240,8 @@ class Structure:
         weighted = [
             pair for pair in zip(layers, graph.shapes, strict=False) if pair[0]._has_weights
         ]
+        for layer, _ in weighted:  # another model may have built it since it was added
+            self._require_addable(layer, ())
         for position, (layer, shape) in enumerate(weighted):
             layer._build(shape, (WEIGHT_STREAM, position, self._seed), self._device, self._dtype)
         self._graph = graph

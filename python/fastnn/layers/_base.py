@@ -138,6 +138,15 @@ class Layer:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
+    def __setattr__(self, name: str, value: object) -> None:
+        # A built model would not notice, and would then be saved as another than it is.
+        if name in self._arguments and name in self.__dict__:
+            raise AttributeError(
+                f"the {name} of layer {self.name!r} is fixed: make a new layer, and give it any "
+                "weights with set_weights"
+            )
+        super().__setattr__(name, value)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, weights=owned(state["weights"]))
 
