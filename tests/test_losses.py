@@ -134,6 +134,17 @@ def test_a_missing_flatten_is_suggested():
         model.fit(np.ones((5, 4, 4)), np.ones(5))
 
 
+@pytest.mark.parametrize("kind", [nn.BinaryCrossentropy, nn.Huber, nn.MeanSquaredError])
+def test_a_loss_takes_a_name_that_leaves_its_formula_alone(tmp_path, kind):
+    model, y = nn.Sequential([nn.Dense(3)], seed=0), nn.to_categorical(LABELS)
+    model.compile(loss=kind())
+    expected = model.evaluate(X, y)
+    model.compile(loss=kind(name="mae"))
+    model.save(tmp_path / "model")
+    assert model.evaluate(X, y) == nn.load(tmp_path / "model").evaluate(X, y) == expected
+    assert model.loss.get_config()["name"] == "mae"
+
+
 def test_a_renamed_loss_is_refused():
     loss = nn.Huber()
     loss.name = "mine"

@@ -13,6 +13,7 @@ import pytest
 import safetensors.numpy
 
 import fastnn as nn
+from reference import assert_identical
 from saved_models import bits, every_layer, train
 
 
@@ -76,9 +77,17 @@ def test_paths_that_cannot_be_used(tmp_path, model):
     for use in model.save, nn.load:
         with pytest.raises(IsADirectoryError):
             use(tmp_path)
-        with pytest.raises(FileNotFoundError, match="nowhere/model"):
-            use(tmp_path / "nowhere/model")
+    with pytest.raises(FileNotFoundError, match="nowhere/model"):
+        nn.load(tmp_path / "nowhere/model")
+    with pytest.raises(IsADirectoryError, match="one file, not a folder"):
+        model.save(f"{tmp_path}/nowhere/")
     assert os.listdir(tmp_path) == ["pipe"]
+
+
+@pytest.mark.parametrize("method", ["save", "save_weights"])
+def test_missing_folders_are_made(tmp_path, model, method):
+    getattr(model, method)(tmp_path / "runs/first/model")
+    assert_identical(nn.load(tmp_path / "runs/first/model").get_weights(), model.get_weights())
 
 
 def test_a_model_that_is_not_fit_to_save_replaces_nothing(path, model):

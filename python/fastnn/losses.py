@@ -28,10 +28,18 @@ LossFunction: TypeAlias = Callable[[Array, Array], tuple[Any, Array]]
 
 
 class Loss(Configured):
-    """The base of all losses. A subclass of your own defines `__call__` as `CustomLoss` states."""
+    """The base of all losses. A subclass of your own defines `__call__` as `CustomLoss` states.
+
+    Args:
+        name: A label for `get_config`, as in Keras. The attribute `name` is always the formula's.
+    """
 
     name = "own"
     delta = 0.0
+    _label: str | None = None
+
+    def __init__(self, *, name: str | None = None):
+        self._label = name
 
     def __init_subclass__(cls) -> None:
         # Otherwise the native formula of its base would silently stand in for the user's.
@@ -41,9 +49,19 @@ class Loss(Configured):
     def __call__(self, y_true: Array, y_pred: Array) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(y_true, y_pred)")
 
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        if self._label is None:
+            config.pop("name", None)
+        return config
+
+    def _argument(self, name: str) -> Any:
+        return self._label if name == "name" else super()._argument(name)
+
 
 class _OfLogits(Loss):
-    def __init__(self, from_logits: bool = False):
+    def __init__(self, from_logits: bool = False, *, name: str | None = None):
+        super().__init__(name=name)
         self.from_logits = bool(from_logits)
 
     def _logits(self, y_pred: Array) -> Array:
@@ -115,7 +133,8 @@ class Huber(Loss):
 
     name = "huber"
 
-    def __init__(self, delta: float = 1.0):
+    def __init__(self, delta: float = 1.0, *, name: str | None = None):
+        super().__init__(name=name)
         self.delta = positive_number(delta, "delta")
 
     def __call__(self, y_true: Array, y_pred: Array) -> Array:

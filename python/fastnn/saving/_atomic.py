@@ -13,11 +13,17 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 
 def write_atomically(path: FilePath, data: bytes) -> None:
-    """As with `open`, this follows a symbolic link and keeps an existing file's permissions."""
+    """As with `open`, this follows a symbolic link and keeps an existing file's permissions.
+
+    It makes any missing folders.
+    """
     target = Path(os.path.realpath(path))
     temporary = target.parent / f".fastnn-{os.urandom(8).hex()}.tmp"
     try:
+        if os.fspath(path).endswith(os.sep):
+            raise OSError(errno.EISDIR, "A model is one file, not a folder")
         mode = _mode_to_keep(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
         with open(temporary, "xb") as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
