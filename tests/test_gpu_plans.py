@@ -153,11 +153,24 @@ def test_more_parameters_than_one_launch_takes_and_one_that_outgrows_its_blocks(
     )
 
 
+@pytest.fixture
+def small_card(cuda):
+    """With two multiprocessors, the warpgroup kernel takes products small enough to emulate."""
+    if not cuda.emulated:
+        yield
+        return
+    import emulator
+
+    with emulator.configured(multiprocessors=2):
+        yield
+
+
+@pytest.mark.usefixtures("small_card")
 @pytest.mark.parametrize("clip_norm", [0, np.inf])
 def test_packed_copies_follow_stored_updates_and_changes_of_shape(cuda, rng, clip_norm):
     """Large products keep converted copies of their operands between steps."""
-    width, batch = cuda.size((2048, 2048), (256, 128))
-    layers = [dense(width, penalty=PENALTY), TANH, dense(width // 2, positions=2), dense(width)]
+    width, batch = cuda.size((2044, 2048), (252, 256))  # rows that need padding
+    layers = [dense(2 * width, penalty=PENALTY), TANH, dense(width, positions=2), dense(width)]
     x, y = rng.normal(size=(2, 2 * batch, width))
     together, apart = (Native(cuda, "float32", width, layers, "bf16") for _ in range(2))
     exact = Native("cpu", "float64", width, layers)
@@ -193,6 +206,41 @@ def test_a_failed_step_changes_nothing_and_is_the_last(cuda, rng, step, fault):
     if step:
         expected.train(x[: at - 1], y[: at - 1], MSE, BATCH, step_of("adam"), **options)
     assert_identical(failing.state(), expected.state())
+
+
+@pytest.mark.parametrize(
+    ("layers", "options", "added"),
+    [
+        ([dense(4)], {"weights": np.ones(2), "schedule": np.ones((1, 3))}, 0),
+        ([dense(4, frozen=True)], {}, -2),
+        ([dense(4), ("dropout", 0.5)], {}, 2),
+        ([dense(4), ("activation", "gelu")], {}, 2),
+        ([dense(4), ("layer_normalization", 1, 0.1, False)], {}, 4 + 2 + 1),
+        ([("embedding", 2, 4, [True])], {}, (1 + 5 + 1) - 2),
+        ([dense(4, penalty=PENALTY)], {}, 1 + 1),
+        ([dense(4)], {"clip_norm": 1}, 2 + 1),
+    ],
+)
+def test_launches_that_a_feature_adds(cuda, layers, options, added):
+    if not cuda.emulated:
+        pytest.skip("needs the emulator's record of calls")
+    import emulator
+
+    def launches(layers, **options):
+        # Too wide for the fused head, and float64 rules out the persistent kernel.
+        native = Native(cuda, "float64", 1, [*layers, dense(17)])
+        emulator.calls()
+        native.train(np.ones((2, 1)), np.ones((2, 17)), MSE, 2, **options)
+        return sum(call.name == "cudaLaunchKernelEx" for call in emulator.calls())
+
+    assert launches(layers, **options) == launches([dense(4)]) + added
+
+
+def test_two_embeddings_in_a_row(cuda, rng):
+    """The first one's gradient passes through the second, which shares its workspace."""
+    layers = [("embedding", 5, 2, [False, True, False]), ("embedding", 5, 3, [False] * 3 + [True])]
+    x, y = mixed_rows(rng, 9), rng.normal(size=(9, 6))
+    assert_as_on_the_cpu(cuda, "float64", 3, layers, lambda native: native.train(x, y, MSE, 4))
 
 
 OWN_LAYERS = [*EVERY_STAGE[:5], dense(2), TANH]
