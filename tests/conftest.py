@@ -9,8 +9,12 @@ FASTNN_TEST_SEED=N      draw other examples in the property tests
 FASTNN_TEST_EXAMPLES=N  draw N times as many
 """
 
+import os
+
 import numpy as np
 import pytest
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would otherwise report to its makers
 
 pytest.register_assert_rewrite("devices", "networks", "processes", "strategies")
 

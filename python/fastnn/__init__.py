@@ -38,6 +38,9 @@ if TYPE_CHECKING:
     from fastnn import callbacks, data
     from fastnn import metrics as metrics
     from fastnn import plot as plot
+    from fastnn import saving as saving
+    from fastnn import sklearn as sklearn
+    from fastnn import tables as tables
     from fastnn.callbacks import (
         Callback,
         EarlyStopping,
@@ -54,7 +57,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# `metrics` and `plot` need optional packages, so a star import leaves them out.
+# A star import leaves out the modules that need optional packages.
 __all__ = [
     "L1",
     "L1L2",
@@ -112,7 +115,7 @@ __all__ = [
 ]
 
 # These modules, and their names in __all__, are imported on first use.
-_LATER = ("callbacks", "data", "saving", "metrics", "plot")
+_LATER = ("callbacks", "data", "saving", "metrics", "plot", "sklearn", "tables")
 
 if not TYPE_CHECKING:
 
