@@ -33,7 +33,7 @@ def kinds(rows):
         [0, -0.0, "-0", False, "false", decimal.Decimal("0.00")],
         [0.1, np.float32(0.1), ".10", "\uff10.\uff11"],
         [2**63 + 1, str(2**63 + 1)],
-        ["Côte d'Or", " CÔTE  D'OR\0", "Co\u0302te\xa0d'Or"],
+        ["Côte d'Or", " CÔTE  D'OR\0", "Co\u0302te\xa0d'Or."],
         [None, NAN, "", "  ", np.datetime64("NaT", "s"), np.float32("nan")],
         [datetime.date(2024, 3, 1), np.datetime64("2024-03-01", "ns"), "2024-03-01"],
     ],
@@ -58,6 +58,7 @@ def test_different_categories_stay_apart():
         ("1\xa0234,5", NAN, 1234.5, ""),
         ("\u22121.5E3", -1500, NAN, ""),
         ("($1,200.50)", -1200.5, NAN, "$"),
+        ("0.84-", -0.84, NAN, ""),
         ("39.1 mm", 39.1, NAN, "mm"),
         ("1,23,4", NAN, NAN, ""),
         ("1_000", NAN, NAN, ""),
@@ -148,6 +149,10 @@ def test_a_word_that_training_took_as_empty_is_empty_in_serving():
     assert_array_equal(encode(column(["Unknown"])), encode(column([None])))
 
 
+def test_one_padded_number_does_not_make_codes():
+    assert kinds(column([*map(str, range(10, 40))] * 2 + ["05"])) == {"a": "number"}
+
+
 def test_a_mixed_column_becomes_categories_aloud():
     with pytest.warns(TableWarning, match="'5more'.*read as categories"):
         learn(as_table(column(["2", "3", "4", "5more"] * 10)))
@@ -186,7 +191,9 @@ def test_which_columns_are_dropped():
         **{"postcode": "category", "compact_day": "date"},
     }
     forced = learn(as_table(rows), categories=["rare flag"], numbers=["SERIAL"])["columns"]
-    assert (forced[0]["kind"], forced[8]["kind"]) == ("number", "category")
+    assert {("serial", "number"), ("rare_flag", "category")} < {
+        (r["name"], r["kind"]) for r in forced
+    }
 
 
 def test_rare_and_unseen_categories_share_one_encoding():
@@ -201,7 +208,7 @@ def test_an_outlier_does_not_flatten_the_other_values(outlier):
     values = np.random.default_rng(0).normal(size=500).tolist()
     _, encode = learnt(column([*values, outlier]))
     assert encode(column(values)).std() > 0.5
-    assert abs(encode(column([outlier, 1e308]))).max() <= 10
+    assert abs(encode(column([outlier, 1e308]))).max() <= 5
 
 
 def test_a_long_tail_is_spread_out():

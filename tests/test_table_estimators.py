@@ -47,6 +47,14 @@ def test_it_stops_early_and_describes_the_columns(capsys):
     assert "region  3 categories, one-hot" in capsys.readouterr().out
 
 
+def test_a_device_trains_and_serves(device, tmp_path):
+    model = TableClassifier(hidden_layer_sizes=8, max_iter=2, random_state=0, device=device)
+    model.fit(X[:64], FRAME["size"][:64]).save(tmp_path / "model")
+    for place in "cpu", device:
+        loaded = nn.load(tmp_path / "model", device=place)
+        assert_allclose(loaded.predict_proba(X[:9]), model.predict_proba(X[:9]), atol=1e-5)
+
+
 def test_a_seed_fixes_the_model_and_a_pickle_keeps_it(regressor):
     again = TableRegressor(random_state=0).fit(X.to_dict("records"), FRAME["cost"].tolist())
     assert_array_equal(pickle.loads(pickle.dumps(again)).predict(X), regressor.predict(X))
@@ -177,7 +185,7 @@ def test_a_file_of_version_1_gives_its_recorded_results():
         (lambda e, p: p.update(version=2), "version 2 of the preprocessing is unknown"),
         (lambda e, p: p["columns"][0].update(kind="text"), "kind of column 'text'"),
         (lambda e, p: p["columns"][0].update(power=2), "the field 'power'"),
-        (lambda e, p: p["columns"][0].update(width=0), "the width of column 'weight'"),
+        (lambda e, p: p["columns"][0].update(width=0), "the width of column 'day'"),
         (lambda e, p: p["columns"][0].update(name="depth"), "names a column twice"),
         (lambda e, p: p["columns"][0].pop("mean"), "lacks the field 'mean'"),
         (lambda e, p: p["columns"].pop(0), "needs inputs and outputs"),

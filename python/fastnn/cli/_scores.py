@@ -17,7 +17,6 @@ from fastnn.tables._table import Table, counted, listed, warn
 from fastnn.tables._targets import Target
 
 if TYPE_CHECKING:
-    from fastnn.metrics import Report
     from fastnn.models import History
 
 PICTURES = [
@@ -52,7 +51,7 @@ def report(trials: list[Trial]) -> None:
     """The scores over all the trials' rows, and if there are several, each one's first score."""
     target, outputs, baseline = _pooled(trials)
     ours, theirs = _measure(target, outputs), _measure(target, baseline)
-    trivial = "the mean" if target.classes is None else "the commonest class"
+    trivial = "the mean" if target.classes is None else "the classes' shares"
     print(f"  {'':18}{'model':>12}{'baseline':>12}  (always {trivial})")
     for name, score in ours.items():
         print(f"  {name:18}{_figure(name, score):>12}{_figure(name, theirs[name]):>12}")
@@ -64,7 +63,19 @@ def report(trials: list[Trial]) -> None:
             f"{_figure(name, np.mean(scores))}, deviation {_figure(name, np.std(scores))})"
         )
     if target.classes is not None and len(target.classes) <= _MOST_LISTED_CLASSES:
-        print(f"\n{_by_class(target, outputs)}")
+        _print_classes(target.classes, target.values, outputs.argmax(axis=1))
+
+
+def _print_classes(classes: list[Any], y: Array, chosen: Array) -> None:
+    """Not by `nn.metrics`, whose import takes several times as long as a small table's training."""
+    right, said, true = (
+        np.bincount(v, minlength=len(classes)) for v in (y[y == chosen], chosen, y)
+    )
+    scores = right / np.maximum([said, true, (said + true) / 2], 0.5)
+    width = max(18, *(len(str(label)) + 1 for label in classes))
+    print(f"\n  {'':{width}}{'precision':>12}{'recall':>12}{'F1':>12}{'rows':>12}")
+    for label, each, rows in zip(classes, scores.T, true, strict=True):
+        print(f"  {label!s:{width}}{''.join(f'{score:12.4f}' for score in each)}{rows:12,}")
 
 
 def draw(trials: list[Trial], history: History | None, folder: Path) -> list[str]:
@@ -74,7 +85,7 @@ def draw(trials: list[Trial], history: History | None, folder: Path) -> list[str
     if target.classes is None:
         figures["predictions"] = _predictions(target, outputs)
     else:
-        scores = _by_class(target, outputs)
+        scores = nn.metrics.classification_report(target.values, outputs, target.classes)
         for plot in nn.plot.confusion_matrix, nn.plot.roc, nn.plot.precision_recall:
             figures[plot.__name__] = plot(scores)
     paths = [str(folder / f"{name}.png") for name in figures]
@@ -99,15 +110,16 @@ def _measure(target: Target, outputs: Array) -> dict[str, float]:
         return {"R2": explained, "RMSE": math.sqrt(squared), "MAE": np.mean(abs(outputs - y))}
     is_right, support = outputs.argmax(axis=1) == y, np.bincount(y)
     recalls = np.bincount(y, is_right)[support > 0] / support[support > 0]
-    return {"accuracy": is_right.mean(), "balanced accuracy": recalls.mean()}
+    surprise = -np.log(np.maximum(outputs[np.arange(len(y)), y], 1e-15))
+    return {
+        "accuracy": is_right.mean(),
+        "balanced accuracy": recalls.mean(),
+        "log loss": surprise.mean(),
+    }
 
 
 def _figure(name: str, score: Any) -> str:
     return "-" if math.isnan(score) else format(score, ".5g" if name in ("RMSE", "MAE") else ".4f")
-
-
-def _by_class(target: Target, outputs: Array) -> Report:
-    return nn.metrics.classification_report(target.values, outputs, target.classes)
 
 
 def _predictions(target: Target, outputs: Array) -> Any:

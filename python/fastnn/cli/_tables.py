@@ -23,6 +23,7 @@ from fastnn.tables._targets import Target
 
 _HELD_OUT = 0.2
 _LEAST_ROWS = 10
+_SETTINGS = ("hidden", "epochs", "batch_size", "categories", "numbers", "seed", "device")
 
 
 def run(arguments: Namespace) -> None:
@@ -45,7 +46,8 @@ def _train(arguments: Namespace) -> None:
     start = time.perf_counter()
     outputs = [] if arguments.out is None else [arguments.out]
     if arguments.plots is not None:
-        library("matplotlib", "--plots")
+        for name in "matplotlib", "sklearn":
+            library(name, "--plots")
         Path(arguments.plots).mkdir(parents=True, exist_ok=True)
         outputs += [str(Path(arguments.plots, name)) for name in _scores.PICTURES]
     _output.require_safe(outputs, [arguments.data])
@@ -97,9 +99,6 @@ def _settings(arguments: Namespace) -> _training.Settings:
     return _training.Settings(**{name: value for name, value in given.items() if value is not None})
 
 
-_SETTINGS = ("hidden", "epochs", "batch_size", "categories", "numbers", "seed", "device")
-
-
 def _require_enough(target: Target, arguments: Namespace) -> None:
     rows, least = len(target.values), max(_LEAST_ROWS, arguments.cv or 0)
     if rows < least:
@@ -118,6 +117,7 @@ def _evaluate(arguments: Namespace) -> None:
     preprocessing = model.extras["preprocessing"]
     name = preprocessing["target"]["name"]
     table = _read(arguments, [name, *_inputs(model)])
+    _note_gaps(model, table)
     [column] = table.find([name])
     if (classes := model.extras.get("classes")) is None:
         target, rows, _ = _targets.read_numbers(table, column, preprocessing["spelling"])
@@ -136,6 +136,7 @@ def _predict(arguments: Namespace) -> None:
     if arguments.proba and "classes" not in model.extras:
         raise ValueError(f"--proba is for a classifier, but {arguments.model} predicts numbers")
     table = _read(arguments, _inputs(model))
+    _note_gaps(model, table)
     columns = [
         (column.name, [column.cells[code] for code in column.codes.tolist()])
         for column in table.find(arguments.keep)
@@ -158,6 +159,28 @@ def _load(arguments: Namespace) -> TableModel:
 
 def _inputs(model: TableModel) -> list[str]:
     return [rule["name"] for rule in _encoding.used(model.extras["preprocessing"])]
+
+
+def _note_gaps(model: TableModel, table: Table) -> None:
+    """Names what the model accepts but knows nothing about: new categories, and rows of blanks."""
+    if not len(table):
+        return
+    is_blank = np.ones(len(table), bool)
+    for rule in _encoding.used(model.extras["preprocessing"]):
+        [column] = table.find([rule["name"]])
+        if "categories" not in rule:
+            is_blank &= _encoding.reading_of(column, rule).is_blank[column.codes]
+            continue
+        keys = column.categories
+        is_blank &= np.array([not key for key in keys.cells])[keys.codes]
+        is_new = _encoding.category_positions(column, rule["categories"]) < 0
+        if is_new.any():
+            first = np.arange(len(column.cells)) == column.codes[is_new.argmax()]
+            rows = counted(int(is_new.sum()), "row")
+            warn(f"pooled a new or rare category in {rows}: {table.example(column, first)}")
+    if len(places := table.places[is_blank]):
+        rows = counted(len(places), "row")
+        warn(f"all the model's columns are empty in {rows}, the first at {table.place} {places[0]}")
 
 
 def _read(arguments: Namespace, expected: list[str]) -> Table:

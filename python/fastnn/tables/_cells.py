@@ -5,6 +5,7 @@ A number or a date has two readings, one for each way to spell it. One that is i
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import decimal
 import math
@@ -36,6 +37,7 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
 }
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _CLOCK = re.compile(
     r"(?:^|,? |t)(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?(?:([ap])\.?m\.?)?"
@@ -73,6 +75,7 @@ def key(cell: object) -> str:
     text = _folded(as_text(cell))
     if _PLAIN.fullmatch(text):
         return format(_EXACT.plus(decimal.Decimal(text.replace(",", "."))).normalize(_EXACT), "f")
+    text = text[:-1] if text.endswith(".") and text[-2:-1].isalpha() else text
     return _TRUTHS.get(text, text)
 
 
@@ -106,6 +109,8 @@ def number(cell: object) -> tuple[float, float, str]:
         return math.inf, math.inf, ""
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     if not (match := _NUMBER.fullmatch(_TRUTHS.get(text, text))):
         return *_NEITHER, ""
     sign = -1 if "-" in (match["sign"], match["late_sign"]) else 1
@@ -115,6 +120,12 @@ def number(cell: object) -> tuple[float, float, str]:
 
 def moment(cell: object) -> tuple[float, float]:
     """Seconds since 1970 with the day first, and with the month first. A zone becomes UTC."""
+    if isinstance(cell, str) and _ISO.fullmatch(cell):  # the usual case skips the patterns
+        with contextlib.suppress(ValueError):
+            cell = datetime.datetime.fromisoformat(cell)
+    if isinstance(cell, datetime.datetime) and cell == cell:
+        utc = (cell if cell.tzinfo else cell.replace(tzinfo=datetime.timezone.utc)).timestamp()
+        return utc, utc
     text = _WEEKDAY.sub("", _folded(cell) if isinstance(cell, str) else key(cell))
     seconds = 0.0
     if clock := _CLOCK.search(text):

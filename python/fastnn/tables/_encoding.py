@@ -13,7 +13,7 @@ from fastnn.tables._table import Column, Table, counted, warn
 Rule: TypeAlias = dict[str, Any]
 """How one column is treated, as plain data."""
 
-LIMIT = 10.0
+LIMIT = 5.0
 """A scaled number is clipped to this many standard deviations."""
 CYCLES = {"year": 365.2425, "month": 30.436875, "week": 7, "day": 1}
 """Their lengths in days."""
@@ -40,7 +40,7 @@ def encode(table: Table, preprocessing: dict[str, Any]) -> Array:
         return features
     columns = table.find(rule["name"] for rule in rules)
     readings = {
-        column: _spelling.read(column, rule["kind"], rule.get("unit", ""))
+        column: reading_of(column, rule)
         for column, rule in zip(columns, rules, strict=True)
         if rule["kind"] in _spelling.OPTIONS
     }
@@ -49,15 +49,19 @@ def encode(table: Table, preprocessing: dict[str, Any]) -> Array:
     for column, rule in zip(columns, rules, strict=True):
         block = features[:, start : (start := start + width(rule))]
         if rule["kind"] == "embedded":
-            block[:, 0] = rule["pooled_id"] + 1 + _positions(column, rule["categories"])
+            block[:, 0] = rule["pooled_id"] + 1 + category_positions(column, rule["categories"])
         elif rule["kind"] == "category":
-            positions = _positions(column, rule["categories"])
+            positions = category_positions(column, rule["categories"])
             block[np.arange(len(table)), positions] = positions >= 0
         else:
             values = _spelling.resolved(table, readings[column], spelling)
             _report_strays(table, readings[column], values, rule["blanks"])
             block[:] = _measures(values, rule)[column.codes]
     return features
+
+
+def reading_of(column: Column, rule: Rule) -> _spelling.Reading:
+    return _spelling.read(column, rule["kind"], rule.get("unit", ""))
 
 
 def squashed(values: Array, origin: float, width: float) -> Array:
@@ -90,7 +94,7 @@ def _measures(values: Array, rule: Rule) -> Array:
     return np.stack(parts + [is_empty] * rule["flag"], axis=1, dtype=np.float32)
 
 
-def _positions(column: Column, categories: list[str]) -> Array:
+def category_positions(column: Column, categories: list[str]) -> Array:
     """Each row's place among `categories`, or -1."""
     known = dict(zip(categories, range(len(categories)), strict=True))
     # pandas reads "NA" as empty, so a blank that training never met stands for one that it did.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import csv
 import importlib
 import io
@@ -69,6 +70,8 @@ def _parquet(data: bytes) -> Table:
         raise ValueError(f"cannot read it as Parquet: {error}") from None
     columns = []
     for name, values in zip(source.column_names, source.columns, strict=True):
+        if name.startswith("__index_level_"):  # pandas' row labels
+            continue
         is_whole = arrow.types.is_integer(values.type) and not values.null_count
         if is_whole or arrow.types.is_floating(values.type):
             cells = values.to_numpy()
@@ -83,7 +86,7 @@ def _parquet(data: bytes) -> Table:
 
 def _decode(data: bytes, encoding: str) -> str:
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        return data.decode(encoding).removeprefix("\ufeff").replace("\0", "")
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not a text encoding") from None
     except UnicodeDecodeError as error:
@@ -111,6 +114,8 @@ def _delimited(text: str, expected: Sequence[str], layout: Layout) -> Table:
     if len(blanks := blanks[blanks > places[top]]):
         warn(f"skipped {counted(len(blanks), 'empty row')}, the first at line {blanks[0]}")
     names, rows, places = rows[top], rows[top + 1 :], places[top + 1 :]
+    if len(names) > 1 and names in rows:
+        raise ValueError(f"line {places[rows.index(names)]} repeats the header: delete it")
     table = Table(_columns(names, rows, places), places, "line")
     table.has_semicolons = dialect["delimiter"] == ";"
     _refuse_totals(table)
@@ -118,8 +123,9 @@ def _delimited(text: str, expected: Sequence[str], layout: Layout) -> Table:
 
 
 def _dialect(sample: str, delimiter: str | None) -> dict[str, Any]:
-    detector = library("clevercsv", "reading CSV").Detector()
-    found = detector.detect(sample, [delimiter] if delimiter else _DELIMITERS) if sample else None
+    clevercsv, found = library("clevercsv", "reading CSV"), None
+    with contextlib.suppress(clevercsv.Error):
+        found = clevercsv.Detector().detect(sample, [delimiter] if delimiter else _DELIMITERS)
     if found is None and delimiter is None and sample.strip():
         raise ValueError("cannot tell what separates its cells: pass --delimiter")
     # Apostrophes pass for quotes too easily, and would join rows.

@@ -42,7 +42,8 @@ def learn(
         table, [reading for reading in readings.values() if reading], spelling
     )
     rules, ids = [], 0
-    for column in table.columns:
+    # By name, so that the columns' order does not change the model.
+    for column in sorted(table.columns, key=lambda each: (_cells.name_key(each.name), each.name)):
         may_drop = column not in as_categories + as_numbers and len(table.columns) > 1
         if reading := readings.get(column):
             rule = _measure(table, reading, spelling, may_drop)
@@ -61,11 +62,8 @@ def measured(column: Column, kinds: Sequence[str] = ("date", "number")) -> Readi
     """The column as dates or numbers, if it is that but for stray cells."""
     if column.is_categorical:
         return None
-    cells = column.cells
-    sample = Column.of(column.name, cells[:: 1 + len(cells) // _SAMPLE])
     for kind in kinds:
-        trial = _spelling.read(sample, kind)
-        if not trial.is_read.any() or (~trial.is_blank).sum() > max(10, 3 * trial.is_read.sum()):
+        if not _may_be(column, kind):
             continue
         reading = _spelling.read(column, kind)
         is_read = reading.is_read
@@ -78,17 +76,26 @@ def measured(column: Column, kinds: Sequence[str] = ("date", "number")) -> Readi
     return None
 
 
+def _may_be(column: Column, kind: str) -> bool:
+    """Judges from a sample of the distinct cells, which spares reading all of a column of text."""
+    sample = Column.of(column.name, column.cells[:: 1 + len(column.cells) // _SAMPLE])
+    trial = _spelling.read(sample, kind)
+    return bool(trial.is_read.any() and (~trial.is_blank).sum() <= max(30, 3 * trial.is_read.sum()))
+
+
 def _are_codes(column: Column) -> bool:
     """Whether whole numbers are padded with zeros to one length, as postal codes are."""
     if isinstance(column.cells, np.ndarray):
         return False
-    texts = [cell.strip() for cell in column.cells if isinstance(cell, str)]
-    padded = [bool(_PADDED.fullmatch(text)) for text in texts if text.startswith("0")]
-    return any(padded) and len({len(text) for text in texts if text[:1].isdecimal()}) == 1
+    is_padded = [isinstance(cell, str) and bool(_PADDED.fullmatch(cell)) for cell in column.cells]
+    if column.counts[is_padded].sum() <= max(1, len(column.codes) // 100):
+        return False
+    texts = [_cells.as_text(cell).strip() for cell in column.cells]
+    return len({len(text) for text in texts if text[:1].isdecimal()}) == 1
 
 
 def _warn_if_mixed(table: Table, column: Column) -> None:
-    if column.is_categorical or isinstance(column.cells, np.ndarray):
+    if column.is_categorical or not _may_be(column, "number"):
         return
     reading = _spelling.read(column, "number")
     is_text = ~reading.is_read & ~reading.is_blank

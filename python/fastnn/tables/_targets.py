@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +17,11 @@ from fastnn.tables._learning import measured
 from fastnn.tables._table import Column, Table, counted, listed, warn
 
 _MOST_NUMBERED_CLASSES = 10
-_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
+_NUMBER_LABELS = {
+    int: re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII),
+    float: re.compile(r"-?(0|[1-9]\d{0,8})\.(0|\d{0,3}[1-9])", re.ASCII),
+}
+"""Text that is written back the same from a number."""
 
 
 @dataclass
@@ -56,14 +61,16 @@ def read_labels(column: Column, known: list[Any] | None = None) -> tuple[Target,
         if keys.cells[key] not in absent:
             spellings[keys.cells[key]][_label(cell)] += count
     new = {key: seen.most_common(1)[0][0] for key, seen in spellings.items() if key not in places}
-    if all(isinstance(label, str) and _INTEGER.fullmatch(label) for label in new.values()):
-        new = {key: int(label) for key, label in new.items()}
-    for key in sorted(new, key=new.__getitem__):
+    for kind, pattern in _NUMBER_LABELS.items():
+        if all(isinstance(label, str) and pattern.fullmatch(label) for label in new.values()):
+            new = {key: kind(label) for key, label in new.items()}
+    for key in sorted(new, key=lambda key: (isinstance(new[key], str), new[key])):
         places[key] = len(classes)
         classes.append(new[key])
         if len(spellings[key]) > 1:
             warn(f"the labels {listed(spellings[key])} are taken as one class")
-        if key in _cells.BLANKS and known is None:
+        is_odd = key in _cells.BLANKS or (is_numeric and not key[-1].isdecimal())
+        if is_odd and known is None:
             warn(f"{new[key]!r} is taken as a class: empty those cells if it means no label")
     values = np.array([-1 if key in absent else places[key] for key in keys.cells])[keys.codes]
     # A model from Python may tell apart labels that share a key.
@@ -74,7 +81,8 @@ def read_labels(column: Column, known: list[Any] | None = None) -> tuple[Target,
 
 
 def _label(cell: object) -> object:
-    return cell if isinstance(cell, (int, float)) else _cells.tidy(_cells.as_text(cell))
+    is_number = isinstance(cell, (int, float)) and math.isfinite(cell)
+    return cell if is_number else _cells.tidy(_cells.as_text(cell))
 
 
 def read_numbers(

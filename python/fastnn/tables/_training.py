@@ -61,6 +61,10 @@ def train(
     """
     if len(table) < 2:
         raise ValueError(f"cannot learn from {counted(len(table), 'sample')}")
+    if weights is not None:
+        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+            raise ValueError("weights must be finite, at least 0, and not all zero")
+        weights = weights / weights.mean()  # what counts as a gain must not depend on their scale
     extras: dict[str, Any] = {}
     if target.classes is None:
         scaling, y = _targets.scale(target)

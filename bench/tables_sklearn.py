@@ -1,0 +1,46 @@
+"""What `fastnn train DATA --target COLUMN --out MODEL` does, in pandas and scikit-learn.
+
+Run it as `python -m bench.tables_sklearn DATA COLUMN MODEL SEED`.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import pandas as pd
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import classification_report
+from sklearn.model_selection import train_test_split
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+if __name__ == "__main__":
+    path, target, out, seed = *sys.argv[1:4], int(sys.argv[4])
+    x = pd.read_csv(path).dropna(subset=target)
+    y = x.pop(target)
+    is_regression = pd.api.types.is_numeric_dtype(y)
+    x, x_test, y, y_test = train_test_split(
+        x, y, test_size=0.2, random_state=seed, stratify=None if is_regression else y
+    )
+    numbers = x.select_dtypes("number").columns
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), numbers),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    # Its early stopping watches accuracy, and so stops a small classifier far too soon.
+    options = {
+        "hidden_layer_sizes": (64, 64),
+        "early_stopping": is_regression,
+        "random_state": seed,
+    }
+    if is_regression:
+        network = TransformedTargetRegressor(MLPRegressor(**options), transformer=StandardScaler())
+    else:
+        network = MLPClassifier(**options)
+    model = make_pipeline(columns, network).fit(x, y)
+    Path(out).write_bytes(pickle.dumps(model))
+    print("R2" if is_regression else "accuracy", model.score(x_test, y_test))
+    if not is_regression:
+        print(classification_report(y_test, model.predict(x_test)))
