@@ -153,6 +153,11 @@ def test_one_padded_number_does_not_make_codes():
     assert kinds(column([*map(str, range(10, 40))] * 2 + ["05"])) == {"a": "number"}
 
 
+def test_a_spreadsheets_day_counts_are_pointed_out():
+    with pytest.warns(TableWarning, match="format them as dates"):
+        learn(as_table(column([44955, 45001, 45120], "order date")))
+
+
 def test_a_mixed_column_becomes_categories_aloud():
     with pytest.warns(TableWarning, match="'5more'.*read as categories"):
         learn(as_table(column(["2", "3", "4", "5more"] * 10)))

@@ -97,6 +97,14 @@ def test_labels_come_back_as_they_were_given(labels, tmp_path):
     assert model.score(X, y.tolist()) > 0.9
 
 
+def test_an_array_is_matched_by_position():
+    array = X.to_numpy()
+    model = TableRegressor(drop=[1], random_state=0).fit(array, FRAME["cost"])
+    assert model.score(array, FRAME["cost"]) > 0.95
+    with pytest.raises(ValueError, match="has 5 columns, but training had 4"):
+        model.predict(np.hstack([array[:, :1], array]))
+
+
 def test_weights_favour_a_class():
     def large(weights=None, **options):
         model = TableClassifier(random_state=0, **options).fit(

@@ -23,7 +23,7 @@ from fastnn.tables._targets import Target
 
 _HELD_OUT = 0.2
 _LEAST_ROWS = 10
-_SETTINGS = ("hidden", "epochs", "batch_size", "categories", "numbers", "seed", "device")
+_SETTINGS = ("hidden", "epochs", "batch_size", "drop", "categories", "numbers", "seed", "device")
 
 
 def run(arguments: Namespace) -> None:
@@ -62,7 +62,7 @@ def _train(arguments: Namespace) -> None:
         spelling = None
     else:
         target, rows, spelling = _targets.read_numbers(table, column)
-    table, target = _labelled(table.without([arguments.target, *arguments.drop]), target, rows)
+    table, target = _labelled(table.without([arguments.target]), target, rows)
     _require_enough(target, arguments)
     print(f"task: {task}, {reason}")
 

@@ -50,17 +50,15 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         if not isinstance(getattr(y, "dtype", None), np.dtype):
             y = np.asarray(y, object)  # else pandas' nullable integers would become floats
         y = column_or_1d(y, warn=True)
-        check_consistent_length(table.places, y, sample_weight)
+        weights = None if sample_weight is None else column_or_1d(sample_weight, dtype=np.float64)
+        check_consistent_length(table.places, y, weights)
         if not len(y):
             raise ValueError("the table has no rows")
         target = self._target(table, Column.of("y" if name is None else str(name), y), y)
-        weights = self._weights(y, sample_weight)
-        self.model_ = train(table.without(_names(self.drop)), target, self._settings(), weights)
+        self.model_ = train(table, target, self._settings(), self._weights(y, weights))
         self.feature_names_in_ = np.array([column.name for column in table.columns], object)
         self.n_features_in_ = len(table.columns)
-        self.columns_ = dict.fromkeys(self.feature_names_in_, "dropped: as asked")
-        self.columns_ |= self.model_.columns_
-        self.leaks_ = self.model_.leaks_
+        self.columns_, self.leaks_ = self.model_.columns_, self.model_.leaks_
         self.history_ = self.model_.network.history
         self.n_iter_ = len(self.history_.epoch) if self.history_ else 0
         return self
@@ -83,8 +81,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
     def _target(self, table: Table, column: Column, y: Array) -> Target:
         raise NotImplementedError
 
-    def _weights(self, y: Array, sample_weight: Any) -> Array | None:
-        return None if sample_weight is None else column_or_1d(sample_weight, dtype=np.float64)
+    def _weights(self, y: Array, weights: Array | None) -> Array | None:
+        return weights
 
     def _settings(self) -> Settings:
         seed = self.random_state
@@ -99,6 +97,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             epochs=self.max_iter,
             validation_fraction=self.validation_fraction,
             patience=self.n_iter_no_change,
+            drop=_names(self.drop),
             categories=_names(self.categories),
             numbers=_names(self.numbers),
             seed=int(seed),
@@ -143,8 +142,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         self.classes_, positions = np.unique(y, return_inverse=True)
         return Target(column.name, positions, self.classes_.tolist())
 
-    def _weights(self, y: Array, sample_weight: Any) -> Array | None:
-        weights = super()._weights(y, sample_weight)
+    def _weights(self, y: Array, weights: Array | None) -> Array | None:
         if self.class_weight is None:
             return weights
         return compute_sample_weight(self.class_weight, y) * (1 if weights is None else weights)

@@ -38,6 +38,8 @@ def encode(table: Table, preprocessing: dict[str, Any]) -> Array:
     features = np.zeros((len(table), sum(map(width, rules))), np.float32)
     if not len(table):
         return features
+    if not table.has_names and len(table.columns) != (count := len(preprocessing["columns"])):
+        raise ValueError(f"the array has {len(table.columns)} columns, but training had {count}")
     columns = table.find(rule["name"] for rule in rules)
     readings = {
         column: reading_of(column, rule)

@@ -20,6 +20,7 @@ _MOST_CATEGORIES = 10_000
 _MOST_BLANKS = 20
 _SAMPLE = 200
 _PADDED = re.compile(r"\s*0\d+\s*")
+_DATE_NAME = re.compile(r"(?i)(^|[\W_])(date|day|timestamp)$|^date[\W_]")
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uid|unnamed: \d+)$)|[a-z](Id|ID)$")
 
 
@@ -27,11 +28,14 @@ def learn(
     table: Table,
     categories: Sequence[str] = (),
     numbers: Sequence[str] = (),
+    drop: Sequence[str] = (),
     spelling: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The `columns` and `spelling` of a preprocessing. The named columns are of those kinds."""
+    """The `columns` and `spelling` of a preprocessing. The lists name columns to treat so."""
     table.find([*dict.fromkeys(column.name for column in table.columns)])  # refuses repeated names
-    table.find([*categories, *numbers])
+    table.find([*categories, *numbers, *drop])
+    unwanted = [{"name": column.name, **_dropped("as asked")} for column in table.find(drop)]
+    table = table.without(drop)
     as_categories, as_numbers = table.find(categories), table.find(numbers)
     readings = {
         column: _spelling.read(column, "number") if column in as_numbers else measured(column)
@@ -55,7 +59,7 @@ def learn(
             rule |= {"kind": "embedded", "pooled_id": ids}
             ids += 1 + len(rule["categories"])
         rules.append({"name": column.name, **rule})
-    return {"columns": rules, "spelling": spelling}
+    return {"columns": rules + unwanted, "spelling": spelling}
 
 
 def measured(column: Column, kinds: Sequence[str] = ("date", "number")) -> Reading | None:
@@ -155,6 +159,11 @@ def _measure(table: Table, reading: Reading, spelling: dict[str, Any], may_drop:
         return rule | {"cycles": [c for c in spanned if np.ptp(phase(values, c)) > 1e-6]}
     if may_drop and len(counts) > max(0.98 * len(table), 10) and _is_serial(column.name, values):
         return _dropped("like an id")
+    if may_drop and _DATE_NAME.search(column.name) and values[0] > 20_000 and values[-1] < 60_000:
+        warn(
+            f"column {column.name!r} is read as numbers: if they are a spreadsheet's day counts, "
+            "format them as dates"
+        )
     return rule | {"unit": reading.unit}
 
 

@@ -95,6 +95,7 @@ class Table:
     """Each row's line in its file, or else its position."""
     place: str = "row"
     is_file: bool = False
+    has_names: bool = True
     decimal: str | None = None
     date_order: str | None = None
     has_semicolons: bool = False
@@ -159,20 +160,24 @@ def as_table(data: Any, decimal: str | None = None, date_order: str | None = Non
     """From a DataFrame, a list of dicts, or an array whose columns are then named 0, 1, ..."""
     if isinstance(data, Table):
         return data
+    has_names = True
     if hasattr(data, "iloc") and hasattr(data, "columns"):
         named = data.items()
     elif isinstance(data, Sequence) and all(isinstance(row, Mapping) for row in data):
         named = _by_column(data).items()
     else:
-        array = data if isinstance(data, np.ndarray) else np.asarray(data, object)
-        if array.ndim != 2:
-            raise TypeError(
-                "a table is a pandas DataFrame, a list with a dict for each row, or a dense 2-D "
-                f"array, not this {type(data).__name__}"
+        kind = type(data).__name__
+        data = np.asarray(data, object if isinstance(data, Sequence) else None)
+        if data.ndim != 2:
+            raise (ValueError if data.ndim else TypeError)(
+                "a table is a pandas DataFrame, a list with a dict for each row, or a 2-D array "
+                f"that is not sparse, but this is a {kind}"
             )
-        named = enumerate(np.asarray(array).T)
+        named, has_names = enumerate(data.T), False
     columns = [Column.of(_cells.tidy(str(name)), values) for name, values in named]
-    return Table(columns, np.arange(len(data)), decimal=decimal, date_order=date_order)
+    return Table(
+        columns, np.arange(len(data)), has_names=has_names, decimal=decimal, date_order=date_order
+    )
 
 
 def _by_column(rows: Sequence[Mapping[Any, object]]) -> dict[object, list[object]]:

@@ -41,6 +41,7 @@ class Settings:
     epochs: int = 200
     validation_fraction: float = 0.15
     patience: int = 12
+    drop: Sequence[str] = ()
     categories: Sequence[str] = ()
     numbers: Sequence[str] = ()
     seed: int = 0
@@ -73,7 +74,7 @@ def train(
         extras["classes"] = target.classes
         if len(target.classes) < 2:
             raise ValueError(f"{target.name!r} has only one class, {target.classes[0]!r}")
-    preprocessing = learn(table, settings.categories, settings.numbers, spelling)
+    preprocessing = learn(table, settings.categories, settings.numbers, settings.drop, spelling)
     if not _encoding.used(preprocessing):
         dropped = listed(f"{rule['name']}: {rule['reason']}" for rule in preprocessing["columns"])
         raise ValueError(f"no column is left to learn from{dropped and f' ({dropped})'}")
