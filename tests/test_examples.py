@@ -114,6 +114,13 @@ def test_ensemble(run):
     assert printed["accuracy together"] > printed["mean accuracy alone"] + 0.02 > 0.9
 
 
+def test_parallel_search(run):
+    printed, example = run("parallel_search")
+    assert printed["test accuracy"] > 0.96
+    alone, _ = example.trial(example.x, example.y, *example.grid[example.best])
+    assert alone == min(example.losses) < max(example.losses) / 2
+
+
 def test_own_loop(run):
     printed, _ = run("own_loop")
     assert printed["test accuracy"] > 0.95
