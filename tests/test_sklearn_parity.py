@@ -13,7 +13,10 @@ from sklearn.neural_network import _multilayer_perceptron
 import fastnn.sklearn
 from fastnn.sklearn._estimator import Estimator
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning",
+    "ignore:.*iprint:DeprecationWarning",  # scikit-learn 1.6 passes that to SciPy
+)
 
 # Weights and the Poisson loss came to scikit-learn's MLP together.
 needs_weights = pytest.mark.skipif(
@@ -25,7 +28,7 @@ RNG = np.random.default_rng(0)
 X = RNG.normal(size=(67, 5))  # four batches of 16, and one of 3
 WEIGHTS = RNG.uniform(0, 3, len(X)) * (RNG.random(len(X)) > 0.1)
 TASKS = {
-    "binary": ("MLPClassifier", np.where(X[:, 0] > X[:, 1], "yes", "no"), {}),
+    "binary": ("MLPClassifier", np.where(X[:, 0] > X[:, 1], 1, -1), {}),
     "multi-class": ("MLPClassifier", X[:, :4].argmax(axis=1) * 3, {}),
     "multi-label": ("MLPClassifier", (X[:, :3] > 0).astype(int), {}),
     "one output": ("MLPRegressor", X[:, 0] * X[:, 1], {}),
@@ -197,7 +200,7 @@ def test_they_stop_and_warn_alike(options, warns):
     ours, theirs, y = pair("binary", **options)
     for estimator in (ours, theirs):
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+            warnings.simplefilter("always", ConvergenceWarning)
             estimator.fit(X, y)
         assert [w.category for w in caught] == [ConvergenceWarning] * warns
     assert_alike(ours, theirs)
