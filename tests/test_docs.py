@@ -24,6 +24,10 @@ OUTCOMES = {
         "input_gradient.shape == (50, 20)",
     ],
     "docs/migrating.md": ["np.mean(model.predict(x).argmax(axis=1) == y) > 0.85"],
+    "docs/sklearn.md": [
+        "(labels == y_test).mean() == classifier.score(X_test, y_test) > 0.96",
+        "search.score(X_test, y_test) > 0.96",
+    ],
     "docs/tutorial.md": ["accuracy > 0.95", "len(history.epoch) < 200"],
 }
 

@@ -303,9 +303,17 @@ def test_nan_is_found_in_held_out_rows_too():
             regressor(early_stopping=True, validation_fraction=0.5).fit(with_nan(row), Y)
 
 
-def test_divergence_is_a_value_error():
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_divergence_is_a_value_error(loss):
     with pytest.raises(ValueError, match="Lower the learning rate"):
-        regressor(solver="sgd", learning_rate_init=1e6).fit(X, X[:, 0])
+        regressor(loss=loss, solver="sgd", learning_rate_init=1e6).fit(X, Y)
+
+
+def test_poisson_targets_are_counts(dtype):
+    x, counts = X.astype(dtype), np.exp(X[:, 0]).round()
+    assert regressor(loss="poisson", **LEARNS).fit(x, counts).score(x, counts) > 0.9
+    with pytest.raises(ValueError, match="at least 0"):
+        regressor(loss="poisson").fit(x, counts - 1)
 
 
 def test_a_large_batch_is_cut_with_a_warning():

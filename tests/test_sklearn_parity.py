@@ -104,10 +104,7 @@ def test_parameters_have_the_same_defaults_and_positions(name):
 @each_task
 @each_solver
 @with_and_without_weights
-def test_fit_and_a_warm_start(task, solver, given, request):
-    if (task, solver, bool(given)) == ("poisson", "momentum", False):
-        reason = "the 1e-7 in our Poisson loss moves this curve by 1.4e-6"
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_fit_and_a_warm_start(task, solver, given):
     ours, theirs, y = pair(task, warm_start=True, **SOLVERS[solver])
     for _ in range(2):
         assert_alike(ours.fit(X, y, **given), theirs.fit(X, y, **given))
@@ -144,7 +141,9 @@ def test_lbfgs(task, given):
     assert_alike(ours.fit(X, y, **given), theirs.fit(X, y, **given))
 
 
-@pytest.mark.parametrize("task", ["multi-class", "multi-output"])
+@pytest.mark.parametrize(
+    "task", ["multi-class", "multi-output", pytest.param("poisson", marks=needs_weights)]
+)
 @with_and_without_weights
 @pytest.mark.parametrize("solver", ["adam", "invscaling", "lbfgs"])
 def test_each_device(task, given, solver, device):

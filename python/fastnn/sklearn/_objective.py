@@ -35,8 +35,8 @@ class Form(NamedTuple):
     out_activation: str
     scale: float = 1.0
     """Its gradient over ours."""
-    offsets: Array | None = None
-    """For each row, a term of its loss that no weight changes."""
+    exact: Loss | None = None
+    """Trains in place of `loss`, where that is only close to it."""
     averages_outputs: bool = False
     """It descends on the sum of the outputs' squared errors, but reports their mean."""
 
@@ -56,6 +56,7 @@ class Objective:
 
         self.trainer = model._trainer(model._built_graph())
         self.trainer.edit_steps = self._edit_steps
+        self.trainer.loss = form.exact or form.loss
         self._excess = 0.0  # the share of the loss without its penalty that is not reported
         if form.averages_outputs:
             self.trainer.metrics = Metrics([_BARE_LOSS])
@@ -73,21 +74,19 @@ class Objective:
         with _report.progress_bar("", self.rows, 0) as progress:
             scores = model._train(trainer, (self._examples,), self._batch_size, seed, progress)
         model._epochs_trained += 1
-        loss = scores["loss"] - self._excess * scores.get(_BARE_LOSS, 0)
-        return self._form.scale * loss + self._offset
+        return self._form.scale * (scores["loss"] - self._excess * scores.get(_BARE_LOSS, 0))
 
     def _weigh(self, seed: int | None) -> None:
         """Works out what depends on which rows share a batch."""
-        given, offsets = self._given, self._form.offsets
+        given = self._given
         self._is_weighed_in_order = seed is None or given.weights is None
-        rows = slice(None) if given.subset is None else given.subset
         if given.weights is None:
             self._penalties = self._batch_size / self._sizes
-            self._offset = 0.0 if offsets is None else float(offsets[rows].mean())
             return
+        rows: Array = slice(None) if given.subset is None else given.subset
         if seed is not None:
             order = _cpu.shuffled(self.rows, seed, 0, self.rows)
-            rows = order if given.subset is None else rows[order]  # type: ignore[index]
+            rows = order if given.subset is None else rows[order]
         ordered = given.weights[rows]
         totals = np.add.reduceat(ordered, self._starts)
         inverses = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
@@ -96,7 +95,6 @@ class Objective:
         weights[rows] = shares
         self._examples.weights = self._examples.home.take(weights)
         self._penalties = self._batch_size * inverses
-        self._offset = 0.0 if offsets is None else float((shares * offsets[rows]).mean())
 
     def _edit_steps(self, table: Array, taken: int) -> None:
         first, optimizer = taken - self._first_step, self.trainer.optimizer

@@ -13,13 +13,14 @@ from sklearn.utils.metaestimators import available_if
 
 from fastnn import losses
 from fastnn._arrays import numeric
-from fastnn._device import CPU, Array
+from fastnn._device import CPU, Array, device_of
 from fastnn._training import diverged
 from fastnn.sklearn._estimator import Estimator
 from fastnn.sklearn._objective import Form
 from fastnn.sklearn._parameters import require_one_of
 
 _OURS = {"absolute_error": "mae", "mae": "mae", "mse": "mse", "huber": "huber"}
+_TINY = 1e-30
 
 
 @dataclass(repr=False, eq=False)
@@ -55,20 +56,17 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self, y: Array, is_first: bool, is_partial: bool, classes: Any
     ) -> tuple[Array, int, Form]:
         targets = numeric(CPU, y, "y").reshape(len(y), -1)
-        return targets, targets.shape[1], self._form(targets)
+        return targets, targets.shape[1], self._form(targets.shape[1])
 
-    def _form(self, targets: Array) -> Form:
-        outputs = targets.shape[1]
+    def _form(self, outputs: int) -> Form:
         if not callable(self.loss):
             names = ("squared_error", "poisson", *_OURS)
             require_one_of(self.loss, "loss", names, ", or pass a function")
         if self.loss == "squared_error":
             loss = losses.MeanSquaredError()
             return Form(loss, "identity", outputs / 2, averages_outputs=outputs > 1)
-        if self.loss == "poisson":  # half the deviance, which is 0 where predictions are exact
-            counts = targets.astype(np.float64)
-            offsets = counts * (np.log(np.where(counts > 0, counts, 1)) - 1)
-            return Form(losses.Poisson(), "exp", outputs, offsets.sum(axis=1))
+        if self.loss == "poisson":
+            return Form(losses.Poisson(), "exp", exact=losses.CustomLoss(_half_deviance))
         ours = losses.get(self.loss if callable(self.loss) else _OURS[self.loss])
         return Form(ours, "exp" if ours.name == "poisson" else "identity")
 
@@ -76,3 +74,12 @@ class MLPRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         if not np.isfinite(outputs).all():
             raise diverged("the predictions for the held-out rows")
         return float(r2_score(targets, outputs, sample_weight=weights))
+
+
+def _half_deviance(counts: Array, rates: Array) -> tuple[Array, Array]:
+    """scikit-learn's Poisson loss: 0 for exact predictions, and with no 1e-7 on the rate."""
+    xp = device_of(rates).xp
+    with np.errstate(all="ignore"):  # the trainer reports a loss that is not finite
+        ratios = counts / xp.maximum(rates, _TINY)
+        terms = counts * xp.log(xp.maximum(ratios, _TINY)) - counts + rates
+    return terms.sum(axis=1), 1 - ratios
