@@ -47,7 +47,8 @@ inline constexpr Name<Precision> kPrecisions[] = {
     {"full", Precision::full}, {"tf32", Precision::tf32}, {"bf16", Precision::bf16}};
 inline constexpr Name<Rule> kRules[] = {{"sgd", Rule::sgd},           {"momentum", Rule::momentum},
                                         {"nesterov", Rule::nesterov}, {"rmsprop", Rule::rmsprop},
-                                        {"adam", Rule::adam},         {"adamw", Rule::adamw}};
+                                        {"adam", Rule::adam},         {"adamw", Rule::adamw},
+                                        {"store", Rule::store}};
 
 template <class Enum, const auto& kNames>
 struct NameCaster {

@@ -5,7 +5,7 @@
 
 namespace fastnn {
 
-enum class Rule { sgd, momentum, nesterov, rmsprop, adam, adamw };
+enum class Rule { sgd, momentum, nesterov, rmsprop, adam, adamw, store };
 
 // The most arrays of state that a rule keeps for each parameter.
 constexpr int kMaxSlots = 2;
@@ -138,6 +138,20 @@ struct Adam {
   }
 };
 
+// Leaves the weight alone, and keeps the gradient times the rate, for a caller that updates later.
+struct Store {
+  static constexpr int kSlots = 1;
+  template <class T, class V>
+  static FASTNN_INLINE void apply(const Coefficients<T>& c, V gradient, V&, V* state) {
+    state[0] = V(c.rate) * gradient;
+  }
+};
+
+template <class Formula>
+constexpr bool kChangesWeights = true;
+template <>
+inline constexpr bool kChangesWeights<Store> = false;
+
 }  // namespace math
 
 // Calls `use` with the formula of `rule`. Put the loop inside `use`.
@@ -156,6 +170,8 @@ FASTNN_INLINE void with_rule(Rule rule, Use&& use) {
       return use(math::Adam<false>{});
     case Rule::adamw:
       return use(math::Adam<true>{});
+    case Rule::store:
+      return use(math::Store{});
   }
 }
 

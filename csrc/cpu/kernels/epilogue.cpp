@@ -79,7 +79,7 @@ void finish(const Epilogue& e, Index i, Index j, const Real* x, Index x_stride, 
           const Vec gradient = lanes.load(x + r * x_stride + c);
           formula.apply(coefficients, adjusts ? adjust(gradient, weight) : gradient, weight, state);
           unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { lanes.store(slots[s] + at, state[s]); });
-          lanes.store(out + at, weight);
+          if constexpr (math::kChangesWeights<decltype(formula)>) lanes.store(out + at, weight);
         });
       });
   }

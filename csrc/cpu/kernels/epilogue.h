@@ -45,7 +45,7 @@ struct Epilogue {
         }
       }
     };
-    fetch(out.data);
+    if (rule != Rule::store) fetch(out.data);
     for (const Real* slot : slots) {
       if (slot) fetch(slot);
     }

@@ -76,6 +76,7 @@ void WorkingSet::load(const Crew& crew) const {
 
 void WorkingSet::store(const Crew& crew) const {
   if (has_copies_) transfer(crew, true);
+  if (training_->optimizer.rule == Rule::store) return;
   const Index parts = crew.team.size;
   crew.team.each(parts, [&](Index part) {
     for (int p = 0; p < plan_.parameter_count; ++p) {
