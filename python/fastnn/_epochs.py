@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fastnn import _report
 from fastnn._arrays import whole_number
 from fastnn._feeds import Feed
+from fastnn._ranks import Ranks
 from fastnn._scores import Scores
 from fastnn._training import EpochGuard, Trainer
 
@@ -48,7 +49,9 @@ class Epochs:
         validation_freq: int | Collection[int],
         verbose: int | str,
         callbacks: Iterable[Callback] | Callback | None,
+        ranks: Ranks,
     ):
+        self._ranks = ranks
         self._last = whole_number(epochs, "epochs", 0)
         self._numbers = range(whole_number(initial_epoch, "initial_epoch", 0), self._last)
         if self._numbers.start > self._last:
@@ -57,12 +60,14 @@ class Epochs:
                 "of the last epoch and not a count"
             )
         self._validated = _validated_epochs(validation_freq, self._last)
-        self._verbose = _report.verbosity(verbose, auto=1)
+        self._verbose = _report.verbosity(verbose, auto=1) * (ranks.rank == 0)
         self._callbacks: list[Callback] = []
         if callbacks:
             from fastnn.callbacks._base import checked_callbacks
 
             self._callbacks = checked_callbacks(callbacks)
+        options = {"initial_epoch": self._numbers.start, "validation_freq": self._validated}
+        ranks.require_same({"epochs": self._last, **options})
 
     def run(
         self,
@@ -73,10 +78,15 @@ class Epochs:
         shuffle: bool,
     ) -> History:
         history = History({"verbose": self._verbose, "epochs": self._last, "steps": training.steps})
-        if self._callbacks:
-            self._introduce(model, trainer, history, validation is not None)
+        ranks = self._ranks
+        ranks.follow_first(trainer, with_slots=True)
+        kinds = ranks.gather([type(callback).__name__ for callback in self._callbacks])
+        if any(kinds):
+            self._introduce(model, trainer, history, validation is not None, kinds[: ranks.rank])
         try:
             self._loop(model, trainer, history, training, validation, shuffle)
+            if any(kinds):
+                ranks.follow_first(trainer)
         finally:
             self._call("_close")
         return history
@@ -95,7 +105,8 @@ class Epochs:
         logs: Scores = {}
         self._call("on_train_begin", {})
         for epoch in self._numbers:
-            if model.stop_training:
+            if any(self._ranks.gather(bool(model.stop_training))):
+                model.stop_training = True
                 break
             title, start = f"Epoch {epoch + 1}/{self._last}", time.perf_counter()
             with guard, _report.progress_bar(title, training.rows, self._verbose) as progress:
@@ -107,6 +118,7 @@ class Epochs:
                 model._epochs_trained += 1
                 if validation is not None and epoch + 1 in self._validated:
                     logs |= self._validate(trainer, validation)
+                self._ranks.gather(None)  # all keep the epoch, or all undo it
             try:
                 if self._verbose:
                     seconds = time.perf_counter() - start
@@ -117,9 +129,17 @@ class Epochs:
         self._call("on_train_end", logs)
 
     def _introduce(
-        self, model: Sequential, trainer: Trainer, history: History, has_validation: bool
+        self,
+        model: Sequential,
+        trainer: Trainer,
+        history: History,
+        has_validation: bool,
+        earlier: list[list[str]],
     ) -> None:
-        """Lets each callback see what it will get, and refuse it."""
+        """Lets each callback see what it will get, and refuse it.
+
+        `earlier` names the classes of the callbacks on each lower rank.
+        """
         from fastnn.callbacks._base import Outlook
 
         names = {"loss", *trainer.metrics.names}
@@ -128,10 +148,11 @@ class Epochs:
             names |= {f"val_{name}" for name in names}
         outlook = Outlook(names)
         for callback in self._callbacks:
+            callback._reports = not any(type(callback).__name__ in kinds for kinds in earlier)
             callback.set_params(history.params)
             callback.set_model(model)
             callback._prepare(outlook)
-        trainer.measures_gradient = "gradient_norm" in outlook.names
+        trainer.measures_gradient = any(self._ranks.gather("gradient_norm" in outlook.names))
 
     def _validate(self, trainer: Trainer, validation: Feed) -> Scores:
         self._call("on_test_begin", {})

@@ -134,12 +134,23 @@ def split_rows(
     rows: int, fraction: float, seed: Sequence[int] | None, strata: Array | None
 ) -> list[Array]:
     """The row numbers for `Examples.split`."""
+    return set_aside(rows, held_count(rows, fraction), seed, strata)
+
+
+def held_count(rows: int, fraction: float) -> int:
     held = round(rows * fraction)
     if not 0 < held < rows:
         raise ValueError(
             f"validation_split={fraction} of {rows} rows leaves no rows for "
             f"{'training' if held else 'validation'}"
         )
+    return held
+
+
+def set_aside(
+    rows: int, held: int, seed: Sequence[int] | None, strata: Array | None
+) -> list[Array]:
+    """The numbers of the other rows, and of `held` of them, which is at least 1."""
     chosen = np.zeros(rows, bool)
     if seed is None:
         chosen[-held:] = True

@@ -139,14 +139,17 @@ class Feeds:
             from fastnn.data._passes import batches_of
 
             return self._passes(batches_of(_labelled(data), batch_size), steps, name, context)
+        return Feed.of(self._read_whole(data, context), batch_size)
+
+    def _read_whole(self, data: Data, context: str) -> Examples:
         if not context:
-            return Feed.of(self._read(*data), batch_size)
+            return self._read(*data)
         try:
             examples = self._read(*data)
         except ValueError as error:
             raise ValueError(f"{context}{error}") from None
         examples.name = "the x of validation_data"
-        return Feed.of(examples.moved_to(device), batch_size)
+        return examples.moved_to(self._model._device)
 
     def _read(
         self,

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from fastnn._own_loss import OwnLoss
 from fastnn._scores import GRADIENT_NORM, LOSS, Metrics, Scores
 from fastnn.losses import Loss
 from fastnn.optimizers import Optimizer, schedules
+
+Sums: TypeAlias = tuple[list[float] | None, int]
+"""The native calls' sums, or None if there were no rows, and the number of rows."""
 
 
 @dataclass(slots=True)
@@ -41,6 +44,10 @@ class Trainer:
 
     def evaluate(self, stream: Iterable[Examples], batch_size: int = 32) -> Scores:
         """The means over all rows. Only an own loss gets them in batches."""
+        sums, done = self._evaluation_sums(stream, batch_size)
+        return self.metrics.means(_required(sums), done)
+
+    def _evaluation_sums(self, stream: Iterable[Examples], batch_size: int) -> Sums:
         network, objective = self.graph.network_for(self.loss.name), self._objective()
         sums, done = None, 0
         for examples in stream:
@@ -53,8 +60,8 @@ class Trainer:
                     raise self._failure(status, examples)
                 if own := self._own_loss(chunk, size):
                     part[LOSS] += own.total(network, self.parameters)
-                sums, done = _added(sums, part), done + len(chunk)
-        return self.metrics.means(_required(sums), done)
+                sums, done = added(sums, part), done + len(chunk)
+        return sums, done
 
     def validate(self, stream: Iterable[Examples], batch_size: int = 32) -> Scores:
         scores = self.evaluate(stream, batch_size)
@@ -78,6 +85,21 @@ class Trainer:
             noise: Seeds dropout. Step s of the pass uses `noise + s`.
             progress: Hears how many rows are done. Without it, Ctrl-C waits for the native call.
         """
+        found, done = self._training_sums(stream, batch_size, seed, noise, progress)
+        sums = _required(found)
+        scores = self.metrics.means(sums, done)
+        if self.measures_gradient:
+            scores["gradient_norm"] = sums[GRADIENT_NORM] / done
+        return scores
+
+    def _training_sums(
+        self,
+        stream: Iterable[Examples],
+        batch_size: int,
+        seed: int | None,
+        noise: int,
+        progress: Callable[[int], None] | None,
+    ) -> Sums:
         optimizer, device = self.optimizer, self.device
         network = self.graph.network_for(self.loss.name, True)
         slots, objective = optimizer._slots_for(self.parameters, device), self._objective()
@@ -118,12 +140,8 @@ class Trainer:
                     if isinstance(error, Exception) or (own and own.has_failed):
                         optimizer.iterations = taken
                     raise
-                sums, done = _added(sums, part), done + rows
-        sums = _required(sums)
-        scores = self.metrics.means(sums, done)
-        if self.measures_gradient:
-            scores["gradient_norm"] = sums[GRADIENT_NORM] / done
-        return scores
+                sums, done = added(sums, part), done + rows
+        return sums, done
 
     def _steps(self, count: int) -> tuple[Any, Array | None]:
         """The `step` and `schedule` arguments for the next `count` steps."""
@@ -199,8 +217,8 @@ def diverged(what: str) -> FloatingPointError:
     )
 
 
-def _added(sums: list[float] | None, part: list[float]) -> list[float]:
-    return part if sums is None else list(map(operator.add, sums, part))
+def added(sums: list[float] | None, part: list[float] | None) -> list[float] | None:
+    return list(map(operator.add, sums, part)) if sums and part else sums or part
 
 
 def _required(sums: list[float] | None) -> list[float]:

@@ -13,10 +13,10 @@ from fastnn._arrays import batch_size_or, real_number
 from fastnn._device import Array, Device
 from fastnn._epochs import Epochs, History
 from fastnn._examples import Examples, read_features
-from fastnn._feeds import Feeds
 from fastnn._graph import Graph
 from fastnn._keeping import Keeping
 from fastnn._labelling import add_targets, add_weights, weighted_by_class
+from fastnn._ranks import ranks_of
 from fastnn._scores import Metrics, Scores, as_result
 from fastnn._stack import builds, first_shuffle_seed
 from fastnn._targets import ShapeMismatch
@@ -113,6 +113,7 @@ class Sequential(Keeping):
         validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         validation_freq: int | Collection[int] = 1,
+        comm: Any = None,
     ) -> History:
         """Trains for `epochs - initial_epoch` more passes over the rows.
 
@@ -132,26 +133,36 @@ class Sequential(Keeping):
             validation_steps: The most batches of `validation_data` to measure on.
             validation_batch_size: Rows in each validating call of an own loss.
             validation_freq: Validates every so many epochs, or after the listed ones, from 1.
+            comm: An mpi4py communicator, whose ranks train together. Each passes its own rows,
+                and `batch_size` counts those of all.
 
         Raises:
             ValueError: The data does not fit the model, or is not finite.
             FloatingPointError: The loss stopped being finite.
         """
-        held_size = batch_size_or(
-            validation_batch_size, "validation_batch_size", batch_size_or(batch_size)
-        )
-        loop = Epochs(epochs, initial_epoch, validation_freq, verbose, callbacks)
-        fraction = real_number(validation_split, "validation_split", 0, 1)
-        if fraction and validation_data is not None:
-            raise ValueError("pass validation_split or validation_data, not both")
-        with Feeds(self) as feeds:
-            feed, held = feeds.training(
-                (x, y, sample_weight), batch_size, steps_per_epoch, shuffle, class_weight, fraction
+        with ranks_of(comm) as ranks:
+            held_size = batch_size_or(
+                validation_batch_size, "validation_batch_size", batch_size_or(batch_size)
             )
-            feeds.graph.require_trainable(self._compiled()[1].name)
-            validation = feeds.validation(validation_data, held, held_size, validation_steps)
-            with self._device:
-                return loop.run(self, self._trainer(feeds.graph), feed, validation, shuffle)
+            loop = Epochs(epochs, initial_epoch, validation_freq, verbose, callbacks, ranks)
+            fraction = real_number(validation_split, "validation_split", 0, 1)
+            if fraction and validation_data is not None:
+                raise ValueError("pass validation_split or validation_data, not both")
+            with ranks.feeds(self) as feeds:
+                feed, held = feeds.training(
+                    (x, y, sample_weight),
+                    batch_size,
+                    steps_per_epoch,
+                    shuffle,
+                    class_weight,
+                    fraction,
+                )
+                feeds.graph.require_trainable(self._compiled()[1].name)
+                validation = feeds.validation(validation_data, held, held_size, validation_steps)
+                with self._device:
+                    return loop.run(
+                        self, ranks.trainer(self, feeds.graph), feed, validation, shuffle
+                    )
 
     @builds
     def train_on_batch(
@@ -182,18 +193,21 @@ class Sequential(Keeping):
         steps: int | None = None,
         *,
         return_dict: bool = False,
+        comm: Any = None,
     ) -> Any:
         """The mean loss and the metrics as a named tuple, or without metrics the loss alone.
 
         `x` may be a `Dataset`, as in `fit`. `verbose=1` or 2 also prints the scores. `steps` is the
         most batches to read. Without it, `batch_size` only sets the rows in a call of an own loss.
+        With `comm`, every rank gets the scores of rank 0's model on the rows of all.
         """
-        verbose = _report.verbosity(verbose, auto=0)
-        with Feeds(self) as feeds:
+        with ranks_of(comm) as ranks, ranks.feeds(self) as feeds:
+            verbose = _report.verbosity(verbose, auto=0)
             feed = feeds.evaluation((x, y, sample_weight), batch_size, steps)
             with self._device:
-                scores = self._trainer(feeds.graph).evaluate(feed.stream(), feed.batch_size)
-        if verbose:
+                trainer = ranks.trainer(self, feeds.graph)
+                scores = trainer.evaluate(feed.stream(), feed.batch_size)
+        if verbose and ranks.rank == 0:
             print(_report.format_scores(scores))
         return scores if return_dict else as_result(scores)
 

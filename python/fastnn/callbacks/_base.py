@@ -53,6 +53,8 @@ class Callback:
 
     model: Sequential
     params: dict[str, Any]
+    _reports = True
+    """Whether it prints and writes. Of the ranks with a callback of its class, the first does."""
 
     def set_model(self, model: Sequential) -> None:
         self.model = model

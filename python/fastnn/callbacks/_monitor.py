@@ -47,7 +47,7 @@ class Monitoring(Callback):
         return value - margin > other if self.mode == "max" else value + margin < other
 
     def _say(self, epoch: int, message: str) -> None:
-        if self.verbose:
+        if self.verbose and self._reports:
             print(f"Epoch {epoch + 1}: {message}", flush=True)
 
 

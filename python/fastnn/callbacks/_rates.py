@@ -88,5 +88,5 @@ class LearningRateScheduler(_SettingRate):
         rate = self.schedule(*(epoch, self._optimizer.learning_rate)[: self._arity])
         rate = rate.item() if hasattr(rate, "item") else rate
         self._optimizer.learning_rate = real_number(rate, f"the rate for epoch {epoch}", 0)
-        if self.verbose:
+        if self.verbose and self._reports:
             print(f"Epoch {epoch + 1}: setting the learning rate to {rate:.4g}", flush=True)

@@ -67,8 +67,9 @@ class ModelCheckpoint(Monitoring):
         if is_skipped and any(name.startswith("val_") for name in self._fields):
             return
         path = self._path(epoch, logs)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        if self._reports:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = best
         self._say(epoch, f"saved {path}")
 
@@ -98,9 +99,12 @@ class TensorBoard(Callback):
         self._writers: dict[str, Any] = {}
 
     def on_train_begin(self, logs: Logs) -> None:
-        self._writer("train")  # a folder that cannot be written fails before any training
+        if self._reports:
+            self._writer("train")  # a folder that cannot be written fails before any training
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if not self._reports:
+            return
         for name, value in logs.items():
             if isinstance(value, numbers.Real):
                 writer = self._writer("validation" if name.startswith("val_") else "train")

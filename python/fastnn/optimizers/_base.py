@@ -137,13 +137,17 @@ class Optimizer(Configured):
         self._parameters = parameters
 
 
-def _global_norm(gradients: Sequence[Array | None]) -> float:
+def squared_norm(gradients: Sequence[Array | None]) -> float:
     total = 0.0
     for gradient in gradients:
         if gradient is not None:
             flat = clean(gradient.reshape(-1), FLOAT64)  # squares overflow float32 from 2e19
             total += float(ops.matmul(flat, flat))
-    if not math.isfinite(total):
+    return total
+
+
+def _global_norm(gradients: Sequence[Array | None]) -> float:
+    if not math.isfinite(total := squared_norm(gradients)):
         raise FloatingPointError("the gradients cannot be clipped: their norm is not finite")
     return math.sqrt(total)
 

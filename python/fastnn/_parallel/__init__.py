@@ -1,0 +1,1 @@
+"""Data-parallel `fit` and `evaluate` over MPI. Importing its modules needs mpi4py."""
