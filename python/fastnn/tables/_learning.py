@@ -159,7 +159,7 @@ def _measure(table: Table, reading: Reading, spelling: dict[str, Any], may_drop:
         return rule | {"cycles": [c for c in spanned if np.ptp(phase(values, c)) > 1e-6]}
     if may_drop and len(counts) > max(0.98 * len(table), 10) and _is_serial(column.name, values):
         return _dropped("like an id")
-    if may_drop and _DATE_NAME.search(column.name) and values[0] > 20_000 and values[-1] < 60_000:
+    if _DATE_NAME.search(column.name) and values[0] > 20_000 and values[-1] < 60_000:
         warn(
             f"column {column.name!r} is read as numbers: if they are a spreadsheet's day counts, "
             "format them as dates"
