@@ -239,3 +239,12 @@ def test_a_bad_new_learning_rate_leaves_the_old_one():
     with pytest.raises(ValueError, match="learning_rate"):
         optimizer.learning_rate = np.nan
     assert optimizer.learning_rate == 0.5
+
+
+@pytest.mark.parametrize(("kind", "name"), [(nn.SGD, "momentum"), (nn.AdamW, "beta_2")])
+def test_a_setting_is_checked_whenever_it_is_set(kind, name):
+    optimizer = kind()
+    setattr(optimizer, name, 0.5)
+    with pytest.raises(ValueError, match=name):
+        setattr(optimizer, name, 5)
+    assert optimizer.get_config()[name] == 0.5

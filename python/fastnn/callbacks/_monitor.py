@@ -7,7 +7,7 @@ import math
 from fastnn._arrays import real_number, whole_number
 from fastnn.callbacks._base import Callback, Logs, Outlook, never_logged
 
-_LOWER_IS_BETTER = ("loss", "error", "mse", "mae", "gradient_norm")
+_LOWER_IS_BETTER = ("loss", "error", "mse", "mae", "entropy", "huber", "poisson", "gradient_norm")
 _HIGHER_IS_BETTER = ("acc", "accuracy", "auc")
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from typing import TYPE_CHECKING
+
 from fastnn._arrays import real_number
 from fastnn.optimizers._base import Optimizer, Settings
 from fastnn.optimizers.schedules import LearningRate
@@ -10,8 +13,27 @@ from fastnn.optimizers.schedules import LearningRate
 _SMALLEST_EPSILON = 1e-30
 
 
+class _Setting:
+    """An attribute that must stay a number from `low` up to but not including `high`."""
+
+    def __init__(self, low: float, high: float = math.inf):
+        self._limits = low, high
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, optimizer: Optimizer, value: float) -> None:
+        vars(optimizer)[self._name] = real_number(value, self._name, *self._limits)
+
+    if TYPE_CHECKING:  # without it, Python reads the number straight from the instance
+
+        def __get__(self, optimizer: Optimizer, owner: type) -> float: ...
+
+
 class SGD(Optimizer):
     """Gradient descent, with optional momentum: `v = momentum * v + g; w -= learning_rate * v`."""
+
+    momentum = _Setting(0, 1)
 
     def __init__(
         self,
@@ -22,7 +44,7 @@ class SGD(Optimizer):
         global_clipnorm: float | None = None,
     ):
         super().__init__(learning_rate, global_clipnorm)
-        self.momentum = real_number(momentum, "momentum", 0, 1)
+        self.momentum = momentum
         self.nesterov = bool(nesterov)
 
     def _settings(self) -> Settings:
@@ -33,6 +55,9 @@ class SGD(Optimizer):
 class RMSprop(Optimizer):
     """`v = rho * v + (1 - rho) * g**2; w -= learning_rate * g / (sqrt(v) + epsilon)`."""
 
+    rho = _Setting(0, 1)
+    epsilon = _Setting(_SMALLEST_EPSILON)
+
     def __init__(
         self,
         learning_rate: LearningRate = 1e-3,
@@ -42,8 +67,8 @@ class RMSprop(Optimizer):
         global_clipnorm: float | None = None,
     ):
         super().__init__(learning_rate, global_clipnorm)
-        self.rho = real_number(rho, "rho", 0, 1)
-        self.epsilon = real_number(epsilon, "epsilon", _SMALLEST_EPSILON)
+        self.rho = rho
+        self.epsilon = epsilon
 
     def _settings(self) -> Settings:
         return "rmsprop", 0.0, self.rho, self.epsilon, 0.0
@@ -51,6 +76,10 @@ class RMSprop(Optimizer):
 
 class Adam(Optimizer):
     """Adam, by Kingma and Ba. `epsilon` is added after the bias correction."""
+
+    beta_1 = _Setting(0, 1)
+    beta_2 = _Setting(0, 1)
+    epsilon = _Setting(_SMALLEST_EPSILON)
 
     def __init__(
         self,
@@ -62,9 +91,9 @@ class Adam(Optimizer):
         global_clipnorm: float | None = None,
     ):
         super().__init__(learning_rate, global_clipnorm)
-        self.beta_1 = real_number(beta_1, "beta_1", 0, 1)
-        self.beta_2 = real_number(beta_2, "beta_2", 0, 1)
-        self.epsilon = real_number(epsilon, "epsilon", _SMALLEST_EPSILON)
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.epsilon = epsilon
 
     def _settings(self) -> Settings:
         return "adam", self.beta_1, self.beta_2, self.epsilon, 0.0
@@ -72,6 +101,8 @@ class Adam(Optimizer):
 
 class AdamW(Adam):
     """Adam, after multiplying each parameter by `1 - learning_rate * weight_decay`."""
+
+    weight_decay = _Setting(0)
 
     def __init__(
         self,
@@ -84,7 +115,7 @@ class AdamW(Adam):
         global_clipnorm: float | None = None,
     ):
         super().__init__(learning_rate, beta_1, beta_2, epsilon, global_clipnorm=global_clipnorm)
-        self.weight_decay = real_number(weight_decay, "weight_decay", 0)
+        self.weight_decay = weight_decay
 
     def _settings(self) -> Settings:
         return "adamw", self.beta_1, self.beta_2, self.epsilon, self.weight_decay
