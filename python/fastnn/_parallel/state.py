@@ -25,33 +25,43 @@ _ALIGNMENT = 16  # elements
 
 
 class FlatState:
-    """Working copies of a trainer's weights and slots. A pass that fails is simply not stored."""
+    """A working copy of a trainer's weights, and room for their gradient.
+
+    From `load` to `store`, the optimizer's slots are only current in this rank's part.
+    """
 
     def __init__(self, trainer: Trainer, learns: Sequence[bool], channel: Channel):
         self._trainer, self._channel, self.learns = trainer, channel, learns
-        device, parameters, dtype = trainer.device, trainer.parameters, trainer.dtype
-        sizes = [p.size * learnt for p, learnt in zip(parameters, learns, strict=True)]
-        self._starts = list(itertools.accumulate(map(_aligned, sizes), initial=0))
+        device, dtype = trainer.device, trainer.dtype
+        sizes = [p.size for p in itertools.compress(trainer.parameters, learns)]
+        *self._starts, total = itertools.accumulate(map(_aligned, sizes), initial=0)
         # The very last element is spare. It tells all ranks that one has failed.
-        part = _aligned(self._starts[-1] // channel.size + 1)
-        self._own, shape = (
-            slice(channel.rank * part, (channel.rank + 1) * part),
-            (channel.size * part,),
-        )
-        self._live = [parameters, *trainer.optimizer._slots_for(parameters, device)]
-        self._flat = [CPU.zeros(shape, dtype) for _ in self._live]
-        self._weights = self._flat[0] if device is CPU else device.zeros(shape, dtype)
-        self._gradient = device.zeros(shape, dtype)
-        ends = [start + size for start, size in zip(self._starts, sizes, strict=False)]
-        self._gaps = np.concatenate(list(map(np.arange, ends, [*self._starts[1:-1], *shape])))
+        self._part = _aligned(total // channel.size + 1)
+        bounds = self._part * np.arange(channel.size + 1)
+        length = int(bounds[-1])
+        # For each array that learns, where each rank's share of it starts and ends.
+        self._cuts = [
+            np.clip(bounds - start, 0, size)
+            for start, size in zip(self._starts, sizes, strict=True)
+        ]
+        ends = np.add(self._starts, sizes)
+        self._gaps = np.concatenate(list(map(np.arange, ends, [*self._starts[1:], length])))
+
+        self._host_weights = CPU.zeros((length,), dtype)
+        self._weights = self._host_weights if device is CPU else device.zeros((length,), dtype)
+        self._gradient = device.zeros((length,), dtype)
         self.parameters, self.gradients = self._views(self._weights), self._views(self._gradient)
         """On the device. In both, a frozen parameter stands for itself."""
 
     def load(self) -> None:
-        for arrays, flat in zip(self._live, self._flat, strict=True):
-            for array, view in self._pairs(arrays, flat):
-                view[...] = CPU.take(array)
+        trainer = self._trainer
+        copies = self._learning(self._views(self._host_weights))
+        for copy, parameter in zip(copies, self._learning(trainer.parameters), strict=True):
+            copy[...] = CPU.take(parameter)
         self._upload()
+        slots = trainer.optimizer._slots_for(trainer.parameters, trainer.device)
+        self._slots = [self._learning(slot) for slot in slots]
+        self._host_slots = [[CPU.take(a).reshape(-1) for a in slot] for slot in self._slots]
 
     def step(
         self, comm: MPI.Intracomm, rate: float, has_gradient: bool, has_failed: bool
@@ -60,29 +70,22 @@ class FlatState:
 
         Returns the norm of the sum, or 0 if that is not needed, or None if any rank has failed.
         """
-        trainer, own = self._trainer, self._own
-        optimizer, weights = trainer.optimizer, self._flat[0]
-        gradient = self._gradient
+        trainer, weights, gradient = self._trainer, self._host_weights, self._gradient
         if trainer.device is not CPU:
             gradient = CPU.take(gradient) if has_gradient else np.empty_like(weights)
-        if not has_gradient:
-            gradient[...] = 0
-        else:  # the last sum has overwritten what lies between the arrays
-            gradient[self._gaps] = 0
+        # The last step's sum has also overwritten what lies between the arrays.
+        gradient[self._gaps if has_gradient else ...] = 0
         gradient[-1] = has_failed
         comm.Reduce_scatter_block(MPI.IN_PLACE, gradient)
-        summed = gradient[: own.stop - own.start]
+        summed, limit = gradient[: self._part], trainer.optimizer._clip_norm
 
-        norm, scale = 0.0, 1.0
-        if optimizer._clip_norm or trainer.measures_gradient:
+        norm = 0.0
+        if limit or trainer.measures_gradient:
             squares = np.array(squared_norm([summed]))
             comm.Allreduce(MPI.IN_PLACE, squares)
             norm = math.sqrt(squares)
-            scale = _cpu.clipping_scale(norm, optimizer._clip_norm or math.inf)
-        slots = [flat[own] for flat in self._flat[1:]]
-        _cpu.update(None, optimizer._next_step(rate), weights[own], summed, scale, slots)
-        if own.stop == len(weights):
-            weights[-1] = summed[-1]
+        self._update(summed, rate, _cpu.clipping_scale(norm, limit or math.inf))
+        weights[-1] = summed[-1]  # only the last rank's is sent
         comm.Allgather(MPI.IN_PLACE, weights)
         if weights[-1]:
             return None
@@ -91,28 +94,44 @@ class FlatState:
 
     def store(self) -> None:
         """Gives every rank's model all of the new weights and slots."""
-        if not np.isfinite(self._flat[0][self._own]).all():
+        first, device = self._channel.rank * self._part, self._trainer.device
+        if not np.isfinite(self._host_weights[first : first + self._part]).all():
             raise diverged("the loss or the weights")
         with self._channel.exchange() as comm:
-            for flat in self._flat[1:]:
-                comm.Allgather(MPI.IN_PLACE, flat)
-        for arrays, flat in zip(self._live, self._flat, strict=True):
-            for array, view in self._pairs(arrays, flat):
-                array[...] = self._trainer.device.take(view)
+            for slot in self._host_slots:
+                for array, cuts in zip(slot, self._cuts, strict=True):
+                    comm.Allgatherv(MPI.IN_PLACE, [array, np.diff(cuts).tolist()])
+        for parameter, copy in self._learning(
+            list(zip(self._trainer.parameters, self.parameters, strict=True))
+        ):
+            parameter[...] = copy
+        if device is not CPU:
+            for live, staged in zip(self._slots, self._host_slots, strict=True):
+                for array, values in zip(live, staged, strict=True):
+                    array.set(values.reshape(array.shape))
+
+    def _update(self, summed: Array, rate: float, scale: float) -> None:
+        rank, step = self._channel.rank, self._trainer.optimizer._next_step(rate)
+        for start, cuts, *slots in zip(self._starts, self._cuts, *self._host_slots, strict=True):
+            first, end = cuts[rank : rank + 2].tolist()
+            if first < end:
+                weights = self._host_weights[start + first : start + end]
+                gradient = summed[start + first - rank * self._part :][: end - first]
+                _cpu.update(None, step, weights, gradient, scale, [s[first:end] for s in slots])
 
     def _upload(self) -> None:
         if self._trainer.device is not CPU:
-            self._weights.set(self._flat[0])
+            self._weights.set(self._host_weights)
 
     def _views(self, flat: Array) -> list[Array]:
+        starts = iter(self._starts)
         return [
-            flat[start : start + p.size].reshape(p.shape) if learns else p
-            for p, learns, start in zip(self._live[0], self.learns, self._starts, strict=False)
+            flat[next(starts) :][: p.size].reshape(p.shape) if learns else p
+            for p, learns in zip(self._trainer.parameters, self.learns, strict=True)
         ]
 
-    def _pairs(self, arrays: list[Array], flat: Array) -> list[tuple[Array, Array]]:
-        """Each of `arrays` that learns, with its place in `flat`."""
-        return list(itertools.compress(zip(arrays, self._views(flat), strict=True), self.learns))
+    def _learning(self, arrays: Sequence[Array]) -> list[Array]:
+        return list(itertools.compress(arrays, self.learns))
 
 
 def _aligned(count: int) -> int:
