@@ -64,6 +64,11 @@ def test_an_uncaught_error_on_one_rank_ends_the_job_and_is_shown(when, tmp_path)
     assert "KeyError: 'the cause'" in job.stderr
 
 
+def test_the_runner_of_mpi4py_also_ends_the_job_on_an_exit(tmp_path):
+    code = START + "sys.exit(3) if comm.rank else model.fit(x, y, comm=comm)"
+    assert mpiexec(2, "-m", "mpi4py", "-c", code, folder=tmp_path).returncode not in (0, None)
+
+
 def test_the_documented_script_runs(tmp_path):
     page = (TESTS.parent / "docs/distributed.md").read_text(encoding="utf-8")
     script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]

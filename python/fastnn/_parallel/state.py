@@ -44,9 +44,8 @@ class FlatState:
             np.clip(bounds - start, 0, size)
             for start, size in zip(self._starts, sizes, strict=True)
         ]
-        ends = np.add(self._starts, sizes)
-        self._gaps = np.concatenate(list(map(np.arange, ends, [*self._starts[1:], length])))
 
+        self._received = CPU.zeros((self._part,), dtype)
         self._host_weights = CPU.zeros((length,), dtype)
         self._weights = self._host_weights if device is CPU else device.zeros((length,), dtype)
         self._gradient = device.zeros((length,), dtype)
@@ -73,11 +72,10 @@ class FlatState:
         trainer, weights, gradient = self._trainer, self._host_weights, self._gradient
         if trainer.device is not CPU:
             gradient = CPU.take(gradient) if has_gradient else np.empty_like(weights)
-        # The last step's sum has also overwritten what lies between the arrays.
-        gradient[self._gaps if has_gradient else ...] = 0
+        if not has_gradient:
+            gradient[...] = 0
         gradient[-1] = has_failed
-        comm.Reduce_scatter_block(MPI.IN_PLACE, gradient)
-        summed, limit = gradient[: self._part], trainer.optimizer._clip_norm
+        summed, limit = self._reduce_scatter(comm, gradient), trainer.optimizer._clip_norm
 
         norm = 0.0
         if limit or trainer.measures_gradient:
@@ -109,6 +107,16 @@ class FlatState:
             for live, staged in zip(self._slots, self._host_slots, strict=True):
                 for array, values in zip(live, staged, strict=True):
                     array.set(values.reshape(array.shape))
+
+    def _reduce_scatter(self, comm: MPI.Intracomm, gradient: Array) -> Array:
+        """This rank's part of the sum, in place. That measured faster than MPICH's own call."""
+        rank, size, parts = self._channel.rank, self._channel.size, gradient.reshape(-1, self._part)
+        for shift in range(1, size):
+            target, source = (rank + shift) % size, (rank - shift) % size
+            comm.Sendrecv(parts[target], target, recvbuf=self._received, source=source)
+            with np.errstate(all="ignore"):  # it shows as divergence
+                parts[rank] += self._received
+        return parts[rank]
 
     def _update(self, summed: Array, rate: float, scale: float) -> None:
         rank, step = self._channel.rank, self._trainer.optimizer._next_step(rate)
