@@ -19,6 +19,7 @@ cuda = -C cmake.define.FASTNN_CUDA=$(if $(1),ON -C 'cmake.define.CMAKE_CUDA_ARCH
 
 TEST_BUILD := .venv-test/built-cuda-$(or $(subst ;,-,$(CUDA)),off)
 PYTEST := .venv-test/bin/python -m pytest
+IN_PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run test bench lint format clean
 .NOTPARALLEL:
@@ -29,7 +30,7 @@ run: .venv-run/built
 
 test: $(TEST_BUILD)
 	$(if $(CUDA),$(PYTEST) -q tests/full/check_cuda_build.py)
-	$(PYTEST) $(ARGS)
+	$(PYTEST) $(IN_PARALLEL) $(ARGS)
 
 bench: .venv-bench/built
 	.venv-bench/bin/python -m bench $(ARGS)

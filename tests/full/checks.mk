@@ -39,7 +39,7 @@ clang-build: $(TEST_BUILD)
 	$(call variant,clang,-DCMAKE_CXX_COMPILER=clang++ -DCMAKE_REQUIRE_FIND_PACKAGE_OpenMP=ON)
 
 check-clang: clang-build
-	$(call site,clang) $(PYTEST) -q -m 'not cuda'
+	$(call site,clang) $(PYTEST) $(IN_PARALLEL) -q -m 'not cuda'
 
 # PyTorch brings GNU's OpenMP runtime, and the Clang build brings LLVM's.
 check-peers: clang-build build/torch/ready
