@@ -26,7 +26,6 @@ def environment(sanitizer):
         # The sanitizer cannot see how these libraries' own threads synchronize.
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
-        "ORT_DISABLE_TELEMETRY": "1",
     }
 
 
