@@ -57,6 +57,11 @@ def test_booleans_and_a_single_class():
     assert set(classifier().fit(X, ["ant"] * len(X)).predict(100 * X)) == {"ant"}
 
 
+def test_a_missing_label_is_not_a_class():
+    with pytest.raises(ValueError, match="y is None in row 2"):
+        classifier().fit(X, ["ant", "bee", None] * 40)
+
+
 def test_sparse_labels():
     labels = (X[:, :3] > 0).astype(int)
     sparse = classifier().fit(X, scipy.sparse.csr_array(labels))

@@ -2,9 +2,12 @@
 
 import csv
 import datetime
+import gzip
 import io
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +181,34 @@ def test_predict_keeps_rows_and_columns_and_disarms_formulas(run, models):
     assert np.allclose(np.array(shares, float).T, model.predict_proba(rows))
 
 
+def test_a_formula_behind_another_separator_is_quoted(run, models):
+    rows = [ROWS[0] | {"note": "a;=1"}, ROWS[1] | {"note": "b\t=1"}]
+    out, _ = run("predict", models / "size", write(as_csv(rows)), "--keep", "note")
+    assert re.fullmatch('note,predicted_size\n"a;=1",\\w+\n"b\t=1",\\w+\n', out)
+
+
+def test_a_kept_column_cannot_pass_for_the_prediction(run, models):
+    data = write(as_csv([row | {"predicted_size": "old"} for row in ROWS]))
+    _, [error] = run("predict", models / "size", data, "--keep", "predicted_size", status=1)
+    assert "two columns would be named 'predicted_size'" in error
+
+
+def test_the_file_behind_standard_output_is_not_replaced(models):
+    command = [sys.executable, "-m", "fastnn", "predict", models / "size", "clean.csv"]
+    with open(write("earlier lines\n", "log"), "a") as log:
+        done = subprocess.run(
+            [*command, "--out", "/dev/stdout"], stdout=log, stderr=subprocess.PIPE, check=False
+        )
+    assert (done.returncode, Path("log").read_text()) == (1, "earlier lines\n")
+    assert b"is standard output" in done.stderr
+
+
+def test_a_footnote_that_becomes_a_class_is_named(run):
+    rows = [*ROWS, dict.fromkeys(ROWS[0], "") | {"size": "Source: a survey"}]
+    _, [note] = run("train", write(as_csv(rows)), *SIZE, "--epochs", 1)
+    assert "1 label in only one row, the first at line 242: 'Source: a survey'" in note
+
+
 def test_an_unseen_category_is_accepted_with_a_note(run, models):
     out, [note] = run("predict", models / "size", write(CLEAN.replace("south", "mars", 2)))
     assert re.search("in 2 rows: 'mars' in column 'region'", note)
@@ -304,6 +335,8 @@ def test_no_command_overwrites_its_input(run, models, link):
         (CLEAN, "--out .", "Not a regular file"),
         (CLEAN, "--cv 241", "need 241 rows"),
         (b"PAR1 PAR1", "", "Parquet"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "", "is compressed"),
+        (b"PK\x03\x04\x14\x00\xff", "--encoding cp1252", "a workbook"),
     ],
     ids=lambda value: "" if len(value) > 40 else None,
 )

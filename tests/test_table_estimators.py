@@ -47,6 +47,23 @@ def test_it_stops_early_and_describes_the_columns(capsys):
     assert "region  3 categories, one-hot" in capsys.readouterr().out
 
 
+def test_a_fit_that_fails_leaves_the_earlier_labels():
+    model = TableClassifier(max_iter=2, random_state=0).fit(X, FRAME["size"])
+    earlier = model.predict(X)
+    with pytest.raises(ValueError, match="no column is left"):
+        model.fit(pd.DataFrame({"constant": [1] * 40}), ["no", "yes"] * 20)
+    assert_array_equal(model.predict(X), earlier)
+
+
+def test_one_stray_cell_among_blanks_counts_as_empty(regressor):
+    rows = X[:3].assign(weight=[None, "tbd", None])
+    with pytest.warns(TableWarning, match="'tbd' in column 'weight'"):
+        predictions = regressor.predict(rows)
+    assert_array_equal(predictions, regressor.predict(rows.assign(weight=None)))
+    with pytest.raises(ValueError, match="is not a number"):
+        regressor.predict(rows.assign(weight=[None, "tbd", "tbd"]))
+
+
 def test_a_device_trains_and_serves(device, tmp_path):
     model = TableClassifier(hidden_layer_sizes=8, max_iter=2, random_state=0, device=device)
     model.fit(X[:64], FRAME["size"][:64]).save(tmp_path / "model")

@@ -18,7 +18,7 @@ from fastnn.cli._console import say
 from fastnn.tables import _encoding, _splits, _targets, _training
 from fastnn.tables._files import Layout, library, read_table
 from fastnn.tables._model import TableModel
-from fastnn.tables._table import Table, TableWarning, counted, warn
+from fastnn.tables._table import Table, TableWarning, counted, listed, warn
 from fastnn.tables._targets import Target
 
 _HELD_OUT = 0.2
@@ -64,6 +64,7 @@ def _train(arguments: Namespace) -> None:
         target, rows, spelling = _targets.read_numbers(table, column)
     table, target = _labelled(table.without([arguments.target]), target, rows)
     _require_enough(target, arguments)
+    _note_lone_labels(table, target)
     print(f"task: {task}, {reason}")
 
     settings = _settings(arguments)
@@ -109,6 +110,18 @@ def _require_enough(target: Target, arguments: Namespace) -> None:
         raise ValueError(
             f"{target.name!r} has {len(target.classes or ()):,} labels in {rows:,} rows, too many "
             "to learn: check --target, or pass --task"
+        )
+
+
+def _note_lone_labels(table: Table, target: Target) -> None:
+    """A footnote under the table, or a slip of the keyboard, would otherwise become a class."""
+    if target.classes is None:
+        return
+    if len(lone := np.flatnonzero(np.bincount(target.values)[target.values] == 1)):
+        labels = listed(target.classes[label] for label in target.values[lone])
+        warn(
+            f"{counted(len(lone), 'label')} in only one row, the first at {table.place} "
+            f"{table.places[lone[0]]}: {labels}"
         )
 
 

@@ -21,6 +21,8 @@ def numbered(y: Array) -> tuple[Array, Array]:
         check_classification_targets(y)
     encoder = LabelEncoder()
     codes = encoder.fit_transform(y)
+    if encoder.classes_[-1] is None:  # where the encoder puts it
+        raise ValueError(f"y is None in row {codes.argmax()}: leave out the rows without a label")
     return encoder.classes_, codes
 
 

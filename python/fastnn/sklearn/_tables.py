@@ -54,8 +54,10 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(table.places, y, weights)
         if not len(y):
             raise ValueError("the table has no rows")
-        target = self._target(table, Column.of("y" if name is None else str(name), y), y)
+        target, classes = self._target(table, Column.of("y" if name is None else str(name), y), y)
         self.model_ = train(table, target, self._settings(), self._weights(y, weights))
+        if classes is not None:  # only now, or a fit that fails would rename the old classes
+            self.classes_ = classes
         self.feature_names_in_ = np.array([column.name for column in table.columns], object)
         self.n_features_in_ = len(table.columns)
         self.columns_, self.leaks_ = self.model_.columns_, self.model_.leaks_
@@ -78,7 +80,8 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
     def _table(self, X: Any) -> Table:
         return as_table(X, self.decimal, self.date_order)
 
-    def _target(self, table: Table, column: Column, y: Array) -> Target:
+    def _target(self, table: Table, column: Column, y: Array) -> tuple[Target, Array | None]:
+        """The target, and a classifier's labels in the dtype of `y`."""
         raise NotImplementedError
 
     def _weights(self, y: Array, weights: Array | None) -> Array | None:
@@ -132,15 +135,15 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         """Each row's probability of each of `classes_`."""
         return self._model().predict_proba(self._table(X))
 
-    def _target(self, table: Table, column: Column, y: Array) -> Target:
+    def _target(self, table: Table, column: Column, y: Array) -> tuple[Target, Array]:
         keys = column.categories
         if "" in keys.cells:
             _refuse_rows(np.flatnonzero(keys.codes == keys.cells.index("")))
         if y.dtype == object and not isinstance(y[0], str):
             y = np.array(y.tolist())
         check_classification_targets(y)
-        self.classes_, positions = np.unique(y, return_inverse=True)
-        return Target(column.name, positions, self.classes_.tolist())
+        classes, positions = np.unique(y, return_inverse=True)
+        return Target(column.name, positions, classes.tolist()), classes
 
     def _weights(self, y: Array, weights: Array | None) -> Array | None:
         if self.class_weight is None:
@@ -161,10 +164,10 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
         """A number for each row, in the target's own units."""
         return self._model().predict(self._table(X))
 
-    def _target(self, table: Table, column: Column, y: Array) -> Target:
+    def _target(self, table: Table, column: Column, y: Array) -> tuple[Target, None]:
         target, rows, _ = read_numbers(table, column)
         _refuse_rows(np.delete(table.places, rows))
-        return target
+        return target, None
 
 
 def _refuse_rows(rows: Array) -> None:

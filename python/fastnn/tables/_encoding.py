@@ -113,7 +113,8 @@ def _report_strays(
     is_stray = np.isnan(values) & ~reading.is_blank
     for place in np.flatnonzero(is_stray):
         is_stray[place] = _cells.key(column.cells[place]) not in blanks
-    if is_stray.any() and not reading.is_read.any():
+    # One stray among the blanks of a sparse column does not show that the column is wrong.
+    if not reading.is_read.any() and column.counts[is_stray].sum() >= min(2, len(table)):
         raise ValueError(f"{table.example(column, is_stray)} is not a {reading.kind}")
     announce_strays(table, reading, is_stray)
 

@@ -23,6 +23,8 @@ _DELIMITERS = [",", ";", "\t", "|"]
 _TOP_LINES = 100
 """The lines that show the dialect, and among which the header is."""
 _TOTALS = ("total", "totals", "grand total", "sum")
+_ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
+"""How zip (which .xlsx and .ods are), .xls and gzip files start."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ def read_table(path: str, expected: Sequence[str], layout: Layout) -> Table:
     try:
         if is_parquet(path) or data[:4] == data[-4:] == b"PAR1":
             table = _parquet(data)
+        elif data.startswith(_ARCHIVES):
+            raise ValueError("it is a workbook or is compressed: save it as CSV, or unpack it")
         else:
             table = _delimited(_decode(data, layout.encoding), expected, layout)
     except ValueError as error:
