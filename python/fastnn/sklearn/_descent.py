@@ -33,8 +33,8 @@ class Pace:
         self._mode = settings.learning_rate if self._solver == "sgd" else "constant"
         self.optimizer: SGD | Adam
         if self._solver == "sgd":
-            self.optimizer = SGD(self.rate * scale, nesterov=settings.nesterovs_momentum)
-            self.optimizer.momentum = float(settings.momentum)  # which may be 1 here
+            momentum = min(float(settings.momentum), math.nextafter(1, 0))  # SGD refuses 1
+            self.optimizer = SGD(self.rate * scale, momentum, nesterov=settings.nesterovs_momentum)
         else:
             epsilon = max(settings.epsilon / scale, _SMALLEST_EPSILON)
             self.optimizer = Adam(self.rate, settings.beta_1, settings.beta_2, epsilon)
