@@ -32,7 +32,6 @@ def constant(device, outputs, activation, loss, metrics=None):
         (nn.Huber(2), None, [1, -3], [0, 0], 2.25, [0.5, -1]),
         ("poisson", "exponential", [0, 1], [3, 0], (1 + np.e) / 2, [-1, np.e / 2]),
     ],
-    ids=str,
 )
 def test_known_values(device, rows, loss, activation, outputs, y, value, slope):
     model, data = (
