@@ -50,12 +50,16 @@ Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Lay
     : weights_(weights),
       count_(plan.parameter_count),
       first_by_columns_(count_),
-      end_by_columns_(0) {
+      end_by_columns_(0),
+      first_unshared_(count_) {
   for (int i = layout.sliced; i < layout.body; ++i) {
     const int kernel = plan.stages[i].kernel;
     if (kernel == kAbsent) continue;
     first_by_columns_ = int(least(first_by_columns_, kernel));
     end_by_columns_ = kernel + 1;
+  }
+  for (int i = plan.stage_count - 1; i >= layout.body && layout.pieces == 1; --i) {
+    if (plan.stages[i].kernel != kAbsent) first_unshared_ = plan.stages[i].kernel;
   }
   for (int p = 0; p < count_; ++p) {
     const Weights& w = weights[p];
@@ -75,9 +79,12 @@ void Survey::each_patch(const Team& team, Index part, const Work& work) const {
     const Weights& w = weights_[p];
     const Index rows = w.stored_rows(), cols = w.stored_cols(), width = patch_cols(w);
     const Index down = ceil_div(rows, kPatchRows), across = ceil_div(cols, width);
-    const bool by_columns = first_by_columns_ <= p && p < end_by_columns_;
-    const Span span(down * across, part, team.size);
-    for (Index n = span.first; n < span.first + span.count; ++n) {
+    const bool by_columns =
+        (first_by_columns_ <= p && p < end_by_columns_) || (w.is_transposed() && w.value.jump);
+    const Index lines = by_columns ? across : down, each = by_columns ? down : across;
+    const Span span =
+        p < first_unshared_ ? Span(lines, part, team.size) : Span(part ? 0 : lines, 0, 1);
+    for (Index n = span.first * each; n < (span.first + span.count) * each; ++n) {
       const Index i = (by_columns ? n % down : n / across) * kPatchRows;
       const Index j = (by_columns ? n / down : n % across) * width;
       work(Patch{w, p, first + n, i, j, least(kPatchRows, rows - i), least(width, cols - j)});

@@ -34,6 +34,7 @@ class Survey {
   const Weights* const weights_;
   const int count_;
   int first_by_columns_, end_by_columns_;  // the parameters that products cut by columns
+  int first_unshared_;                     // a head of one piece runs on the first thread
   bool has_penalties_ = false;
   Index patches_ = 0;
   double *penalties_, *squares_;
