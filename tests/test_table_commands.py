@@ -16,6 +16,7 @@ import pytest
 import fastnn as nn
 import test_cli
 from fastnn.cli import main
+from fastnn.tables._files import Layout, read_table
 from fastnn.tables._splits import hold_out
 from fastnn.tables._targets import Target
 from tables import as_csv, orders, shared_table
@@ -306,6 +307,20 @@ def test_no_command_overwrites_its_input(run, models, link):
         assert "would overwrite the input" in error
         Path("link").unlink(missing_ok=True)
     assert (Path("clean.csv").read_bytes(), Path("model").read_bytes()) == (CLEAN.encode(), saved)
+
+
+def test_predictions_are_not_passed_off_as_a_workbook(run, models):
+    _, [error] = run("predict", str(models / "size"), "clean.csv", "--out", "x.xlsx", status=1)
+    assert "name it .csv" in error
+    assert not Path("x.xlsx").exists()
+
+
+def test_a_backslash_escapes_only_what_needs_it(tmp_path):
+    rows = [rf'{i},"say \"a,{i}\"",C:\new' for i in range(9)]
+    (tmp_path / "a.csv").write_text("\n".join(["n,text,path", *rows]))
+    _, text, path = read_table(str(tmp_path / "a.csv"), ["n"], Layout()).columns
+    assert 'say "a,3"' in text.cells
+    assert list(path.cells) == [r"C:\new"]
 
 
 @pytest.mark.parametrize(

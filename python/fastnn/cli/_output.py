@@ -44,6 +44,8 @@ def write(columns: Sequence[tuple[str, list[Any]]], path: str | None) -> None:
     names, values = zip(*columns, strict=True)
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ValueError(f"two columns would be named {repeated[0]!r}: leave it out of --keep")
+    if path and path.lower().endswith((".xlsx", ".xls", ".ods", ".gz", ".zip")):
+        raise ValueError(f"{path} would hold plain CSV: name it .csv, .tsv or .parquet")
     if path is None:
         sys.stdout.flush()
         sys.stdout.buffer.write(_delimited(columns, ","))

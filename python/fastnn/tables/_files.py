@@ -8,6 +8,7 @@ import csv
 import importlib
 import io
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ _TOP_LINES = 100
 _TOTALS = ("total", "totals", "grand total", "sum")
 _ARCHIVES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")
 """How zip (which .xlsx and .ods are), .xls and gzip files start."""
+_ESCAPE = re.compile(r"""(\\[\\"',;|\t\r\n])|\\""")
+"""An escape, or else a backslash that has nothing to escape and is text, as in a path."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,8 @@ def _records(
     lines: list[str], skipped: int, dialect: dict[str, Any]
 ) -> tuple[list[list[str]], Array]:
     """The rows, and the line on which each starts."""
+    if dialect["escapechar"]:
+        lines = [_ESCAPE.sub(lambda found: found[1] or "\\\\", line) for line in lines]
     reader = csv.reader(lines, skipinitialspace=True, strict=True, **dialect)
     rows, ends = [], [0]
     limit = csv.field_size_limit(2**31 - 1)
