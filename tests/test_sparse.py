@@ -58,6 +58,7 @@ def test_skipping_zeros_changes_no_bit(rng, dtype, inputs, units, batch_size):
         assert (trained[0] != weights[0]).any()
 
 
+@pytest.mark.sanitize
 def test_skipping_hidden_zeros_gives_the_bits_of_dense_products(rng, dtype):
     layers = [nn.Input(7), nn.Dense(700, "relu"), nn.Dense(650, "relu")]
     model = randomise(nn.Sequential(layers, dtype=dtype), rng)

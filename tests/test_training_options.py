@@ -131,6 +131,13 @@ def test_each_option_in_each_cpu_schedule(rng, name, option):
     assert ALONE[option].check(CASES[name], CPU, "float32", rng) < 0.02
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("options", COMBINED)
+def test_options_together_in_slices(rng, options):
+    case = CASES["sparse bytes"]._replace(rows=140)
+    assert COMBINED[options].check(case, CPU, "float64", rng) < 0.02
+
+
 @pytest.mark.parametrize("option", ALONE)
 def test_each_option_on_each_device(device, dtype, rng, option):
     case = CASES["table"].on(device)
