@@ -65,41 +65,35 @@ void finish(const Epilogue& e, Index i, Index j, const Real* x, Index x_stride, 
         lanes.store(sum, lanes.load(sum) + lanes.load(x + r * x_stride + c));
       });
     case Finish::update:
-      return with_rule(e.rule, [&](auto formula) FASTNN_LAMBDA {
-        constexpr int kSlots = decltype(formula)::kSlots;
-        const math::Coefficients<Real> coefficients = *e.coefficients;
-        const math::Adjustment<Real> adjust = e.adjustment;
-        const bool adjusts = !adjust.changes_nothing();
-        Real* slots[kMaxSlots];
-        unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { slots[s] = e.slots[s] + (out - e.out.data); });
+      return with_rule(e.rule, [&]<class Formula>(Formula) FASTNN_LAMBDA {
+        const Update<Formula> update(e, i, j);
         sweep(rows, cols, [&](Index r, Index c, auto lanes) FASTNN_LAMBDA {
-          const Index at = r * stride + c;
-          Vec weight = lanes.load(out + at), state[kMaxSlots];
-          unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { state[s] = lanes.load(slots[s] + at); });
-          const Vec gradient = lanes.load(x + r * x_stride + c);
-          formula.apply(coefficients, adjusts ? adjust(gradient, weight) : gradient, weight, state);
-          unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { lanes.store(slots[s] + at, state[s]); });
-          if constexpr (math::kChangesWeights<decltype(formula)>) lanes.store(out + at, weight);
+          update(r * stride + c, lanes.load(x + r * x_stride + c), lanes);
         });
       });
   }
 }
 
 void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
-                Index first_row, Index rows, Index cols) {
+                Index first_row, Index rows, Index cols, bool output_is_cold) {
   constexpr Index kBlock = 2048;
   alignas(64) Real sums[kBlock];
   const Index width = least(round_up(cols, kLanes), kBlock), height = kBlock / width;
   for (Index i = first_row; i < first_row + rows; i += height) {
     for (Index j = 0; j < cols; j += width) {
       const Index h = least(height, first_row + rows - i), w = least(width, cols - j);
-      for (Index c = 0; c < w; c += kStrip) epilogue.prefetch(i, j + c, h, w - c);
-      for (Index part = 0; part < count; ++part) {
-        const Real* const x = first.at(i, j) + part * spacing;
-        const Index stride = first.row;
+      for (Index c = 0; output_is_cold && c < w; c += kStrip) epilogue.prefetch(i, j + c, h, w - c);
+      const Real* const x = first.at(i, j);
+      const Index stride = first.row;
+      // Two parts at a time halves the passes.
+      for (Index part = 0; part < count; part += part ? 1 : 2) {
+        const Real* const term = x + least(part ? part : 1, count - 1) * spacing;
+        const Real* const earlier = part ? sums : x;
+        const Index earlier_stride = part ? width : stride;
         sweep(h, round_up(w, kLanes), [&](Index r, Index c, auto) FASTNN_LAMBDA {
-          const Vec term = load(x + r * stride + c);
-          store(sums + r * width + c, part ? load(sums + r * width + c) + term : term);
+          const Vec sum = load(term + r * stride + c);
+          store(sums + r * width + c,
+                count > 1 ? load(earlier + r * earlier_stride + c) + sum : sum);
         });
       }
       finish(epilogue, i, j, sums, width, h, w);

@@ -55,6 +55,36 @@ struct Epilogue {
   Epilogue from(Index i, Index j) const;
 };
 
+// An epilogue of the kind `update`, for one vector at a time from (i, j) on.
+template <class Formula>
+class Update {
+ public:
+  FASTNN_INLINE Update(const Epilogue& e, Index i, Index j)
+      : coefficients_(*e.coefficients),
+        adjust_(e.adjustment),
+        adjusts_(!adjust_.changes_nothing()),
+        out_(e.out.at(i, j)) {
+    unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { slots_[s] = e.slots[s] + (out_ - e.out.data); });
+  }
+
+  template <class Lanes>
+  FASTNN_INLINE void operator()(Index offset, Vec gradient, Lanes lanes) const {
+    Vec weight = lanes.load(out_ + offset), state[kMaxSlots];
+    unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { state[s] = lanes.load(slots_[s] + offset); });
+    Formula::apply(coefficients_, adjusts_ ? adjust_(gradient, weight) : gradient, weight, state);
+    unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { lanes.store(slots_[s] + offset, state[s]); });
+    if constexpr (math::kChangesWeights<Formula>) lanes.store(out_ + offset, weight);
+  }
+
+ private:
+  static constexpr int kSlots = Formula::kSlots;
+  const math::Coefficients<Real> coefficients_;
+  const math::Adjustment<Real> adjust_;
+  const bool adjusts_;
+  Real* const out_;
+  Real* slots_[kMaxSlots];
+};
+
 // Applies `epilogue` to the block `x`, which stands at (i, j) and does not cross a jump. `x` may
 // be that same block of `out`, and has padding if `out` has.
 void finish(const Epilogue& epilogue, Index i, Index j, const Real* x, Index x_stride, Index rows,
@@ -62,6 +92,6 @@ void finish(const Epilogue& epilogue, Index i, Index j, const Real* x, Index x_s
 
 // Applies `epilogue` to the sum, in order, of `count` padded matrices that lie `spacing` apart.
 void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
-                Index first_row, Index rows, Index cols);
+                Index first_row, Index rows, Index cols, bool output_is_cold);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -159,23 +159,25 @@ Index entry_room(const Examples& examples, Index count) {
 
 Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineList& lines) {
   const auto add_rows = [&](const auto* data, Index stride, Index cols) {
-    for (Index r = 0; r < numbers.count; ++r)
-      lines.add(data + numbers.rows[r] * stride, cols * Index(sizeof *data));
+    const Index size = sizeof *data;
+    lines.add(data, stride * size, (cols - 1) * size, numbers.rows, numbers.count);
   };
   lines.clear();
   // So few features stay in cache.
   if (examples.features.rows * examples.features.cols < kCoreCacheBytes / 16) return {};
   const Tensor &features = examples.features, &targets = examples.targets;
 
+  // A partial vector waits for the memory of all its lanes, so rows count in whole vectors.
   if (targets.data && targets.dtype == DType::int64) {
     add_rows(static_cast<const Index*>(targets.data), 1, 1);
   } else if (targets.data) {
-    add_rows(view(targets).data, targets.cols, targets.cols);
+    add_rows(view(targets).data, targets.cols, round_up(targets.cols, kLanes));
   }
   if (examples.weights.data) add_rows(view(examples.weights).data, 1, 1);
   if (features.cols && features.col_stride == 1 && !examples.compression.row_starts) {
-    with_data(features,
-              [&](const auto* data) { add_rows(data, features.row_stride, features.cols); });
+    with_data(features, [&](const auto* data) {
+      add_rows(data, features.row_stride, round_up(features.cols, kLanes));
+    });
   }
   return lines.lookahead();
 }

@@ -14,10 +14,12 @@ constexpr Index kGatherRows = 264;
 struct Lookahead {
   const std::uintptr_t *next = nullptr, *end = nullptr;
 
-  FASTNN_INLINE void advance(int lines = 1) {
-    for (int i = 0; i < lines && next < end; ++i) {
-      __builtin_prefetch(reinterpret_cast<const void*>(*next++), 0, 2);
-    }
+  static FASTNN_INLINE void fetch(std::uintptr_t line) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+  }
+
+  FASTNN_INLINE void advance(Index lines = 1) {
+    for (Index i = 0; i < lines && next < end; ++i) fetch(*next++);
   }
 };
 
@@ -25,25 +27,37 @@ class LineList {
  public:
   FASTNN_INLINE void clear() { count_ = 0; }
 
-  // Leaves out what does not fit.
-  FASTNN_INLINE void add(const void* row, Index bytes) {
-    const auto first = std::uintptr_t(row) & ~std::uintptr_t(63);
-    const Index count =
-        least(ceil_div(Index(std::uintptr_t(row) - first) + bytes, 64), kMostLines - count_);
-    typedef std::uintptr_t Eight __attribute__((vector_size(64), aligned(8)));
-    for (Index i = 0; i < count; i += 8) {
-      *reinterpret_cast<Eight*>(lines_ + count_ + i) =
-          Eight{0, 1, 2, 3, 4, 5, 6, 7} * 64 + (first + 64 * i);
+  // Adds some rows, which lie `stride` bytes apart, up to the byte `last` of each. Leaves out what
+  // does not fit.
+  FASTNN_INLINE void add(const void* data, Index stride, Index last, const Index* rows,
+                         Index count) {
+    Index used = count_;
+    for (Index i = 0; i < count && used < kMostLines; i += kTogether) {
+      Addresses starts;
+      for (int r = 0; r < kTogether; ++r) starts[r] = rows[least(i + r, count - 1)];
+      starts = starts * stride + std::uintptr_t(data);
+      // Long rows have pages of their own. Their misses in the TLB are served together here, where
+      // each would hold up a product.
+      for (int r = 0; r < kTogether && last > 512; ++r) {
+        Lookahead::fetch(starts[r]);
+        Lookahead::fetch(starts[r] + last);
+      }
+      for (Index at = 0; at < last + 64 && used < kMostLines; at += 64, used += kTogether) {
+        *reinterpret_cast<Addresses*>(lines_ + used) = starts + least(at, last);
+      }
     }
-    count_ += count;
+    count_ = used;
   }
 
   FASTNN_INLINE Lookahead lookahead() const { return {lines_, lines_ + count_}; }
 
  private:
   static constexpr Index kMostLines = 4096;  // more would push the weights out of L2
+  static constexpr int kTogether = 8;
+  typedef std::uintptr_t Addresses __attribute__((vector_size(8 * kTogether), aligned(8)));
+
+  alignas(64) std::uintptr_t lines_[kMostLines];
   Index count_;
-  std::uintptr_t lines_[kMostLines + 8];
 };
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

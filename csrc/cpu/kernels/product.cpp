@@ -1,5 +1,6 @@
 #include "cpu/kernels/product.h"
 
+#include "cpu/kernels/one_row.h"
 #include "cpu/kernels/skipping.h"
 #include "cpu/kernels/tiles.h"
 
@@ -18,8 +19,6 @@ constexpr Index kScratchB = kBlockDepth * kBlockCols;
 constexpr Index kPartials = kBlockRows * 512;
 constexpr Index kScratch = kScratchA + kScratchB + kPartials;
 
-// Dot products spread each sum over the lanes, so their blocks can be deeper.
-constexpr Index kDotDepth = kSumBlock * kLanes;
 constexpr Index kDotBlockRows = 64, kDotBlockCols = 2 * kLanes;
 constexpr Index kDotScratchB = kDotBlockCols * padded_stride(kDotDepth);
 static_assert(kDotScratchB + kDotBlockRows * padded_stride(kDotDepth) <= kScratch);
@@ -127,27 +126,7 @@ void multiply_block(const Job& job, bool pack_b, Workspace& workspace) {
   }
 }
 
-// With one row there is nothing to reuse, so all that matters is to read B in long runs.
-void multiply_one_row(const Job& job, Real* scratch) {
-  constexpr Index kRun = 8192 / sizeof(Real);
-  for (Index j = 0; j < job.cols; j += kRun) {
-    const Index cols = least(kRun, job.cols - j);
-    Real* sums = nullptr;
-    for (Index k = 0; k < job.depth; k += kSumBlock) {
-      const Real* const earlier = sums;
-      sums = sums == scratch ? scratch + kRun : scratch;
-      multiply_row({least(kSumBlock, job.depth - k), job.a.at(0, k), 0, job.a.col, job.b.at(k, j),
-                    job.b.row, earlier, 0, sums, 0},
-                   cols);
-    }
-    finish(job.epilogue, 0, j, sums, 0, 1, cols);
-  }
-}
-
 void multiply_by_tiles(const Job& job, Workspace& workspace) {
-  if (job.rows == 1 && job.b.col == 1 && !job.b.jump && !job.epilogue.out.jump) {
-    return multiply_one_row(job, workspace.scratch);
-  }
   const bool pack_b = packs_b(job);
   // With one band of rows, a wide block of B would only push other things out of the cache.
   const Index widest = pack_b && job.rows <= kBandRows ? kBlockCols / 4 : kBlockCols;
@@ -257,6 +236,7 @@ Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epi
 
 void multiply(const Job& job, Workspace& workspace) {
   if (job.sparse_a) return multiply_by_entries(job, workspace);
+  if (try_one_row(job, workspace.scratch)) return;
   if (job.method == Method::dots) return multiply_by_dots(job, workspace);
   if (job.may_skip_zeros && try_skipping_zeros(job, workspace)) return;
   multiply_by_tiles(job, workspace);

@@ -49,17 +49,19 @@ struct Run {
   Real* c;
 };
 
-template <int kVectors>
-__attribute__((noinline)) void skipping_kernel(const Run& run, Index first, Index end,
-                                               Lookahead& lookahead) {
+// Where the vector `v` of a row starts, in a matrix with this jump.
+FASTNN_INLINE Index vector_offset(int v, Index jump) {
+  return v * kLanes + v / kTileVectors * jump;
+}
+
+// Calls `use(i, sums)` with each row of c, unless `is_kept(i)`.
+template <int kVectors, class Use>
+FASTNN_INLINE void each_row(const Run& run, Index first, Index end, bool is_kept, const Use& use) {
   const Terms* const terms = run.terms;
   const Matrix a = run.a, b = run.b;
   const Real *const carried = run.carried, *const earlier = run.earlier;
-  Real* const c = run.c;
-  const Index strip = kStrip + b.jump;
-  Lookahead ahead = lookahead;
   for (Index i = first; i < end; ++i) {
-    if (!terms[i] && carried == c && !earlier) continue;
+    if (!terms[i] && is_kept) continue;
     const Index at = i * kVectors * kLanes;
 
     Vec sums[kVectors];
@@ -70,22 +72,37 @@ __attribute__((noinline)) void skipping_kernel(const Run& run, Index first, Inde
     const Real* const factors = a.data + i * a.row;
     for (Terms set = terms[i]; set; set &= set - 1) {
       const Index k = __builtin_ctzll(set);
-      ahead.advance();
       const Vec factor = factors[k * a.col];
       const Real* const row = b.data + k * b.row;
       unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
-        sums[v] =
-            fma(factor, load(row + v / kTileVectors * strip + v % kTileVectors * kLanes), sums[v]);
+        sums[v] = fma(factor, load(row + vector_offset(v, b.jump)), sums[v]);
       });
     }
     if (earlier) {
       unrolled<kVectors>(
           [&](auto v) FASTNN_LAMBDA { sums[v] = sums[v] + load(earlier + at + v * kLanes); });
     }
-    Real* const out = c + at;
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { store(out + v * kLanes, sums[v]); });
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { use(i, v, sums[v]); });
   }
-  lookahead = ahead;
+}
+
+template <int kVectors>
+__attribute__((noinline)) void storing_kernel(const Run& run, Index first, Index end) {
+  Real* const c = run.c;
+  each_row<kVectors>(run, first, end, run.carried == c && !run.earlier,
+                     [&](Index i, int v, Vec sum)
+                         FASTNN_LAMBDA { store(c + (i * kVectors + v) * kLanes, sum); });
+}
+
+// The divider works on one row's update while the next row's terms are added.
+template <int kVectors, class Formula>
+__attribute__((noinline)) void updating_kernel(const Run& run, Index first, Index end,
+                                               const Epilogue& epilogue, Index top, Index left) {
+  const Update<Formula> update(epilogue, top, left);
+  const Index stride = epilogue.out.row, jump = epilogue.out.jump;
+  each_row<kVectors>(run, first, end, false, [&](Index i, int v, Vec sum) FASTNN_LAMBDA {
+    update(i * stride + vector_offset(v, jump), sum, Whole{});
+  });
 }
 
 // Plain descent leaves a row whose gradient is zero as it is, and with few terms most rows are so.
@@ -122,17 +139,23 @@ void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried,
       for (Index c = 0; last && workspace.output_is_cold && c < cols; c += kStrip) {
         job.epilogue.prefetch(i + first, j + c, count, cols - c);
       }
+      const bool updates =
+          last && job.epilogue.kind == Finish::update && (job.epilogue.out.padded || cols == width);
       unrolled<kSkippingVectors>([&](auto v) FASTNN_LAMBDA {
         constexpr int kVectors = decltype(v)::value + 1;
-        if (width == kVectors * kLanes)
-          skipping_kernel<kVectors>(run, first, first + count, workspace.lookahead);
+        if (width != kVectors * kLanes) return;
+        if (!updates) return storing_kernel<kVectors>(run, first, first + count);
+        with_rule(job.epilogue.rule, [&]<class Formula>(Formula) FASTNN_LAMBDA {
+          updating_kernel<kVectors, Formula>(run, first, first + count, job.epilogue, i, j);
+        });
       });
-      for (Index c = 0; last && c < cols; c += kStrip) {
+      for (Index c = 0; last && !updates && c < cols; c += kStrip) {
         finish(job.epilogue, i + first, j + c, finished + first * width + c, width, count,
                least(kStrip, cols - c));
       }
     };
     if (j == 0) find_terms(run.a, rows, depth, terms + i);
+    workspace.lookahead.advance(rows * 5 / 2);
 
     if (!can_leave_rows(job)) {
       multiply_rows(0, rows);

@@ -65,44 +65,6 @@ void tile_kernel(const Tile& t, Index count, Lookahead& lookahead) {
   lookahead = ahead;
 }
 
-// A row whose sums all fit in registers. Its last vector may be partial.
-constexpr int kRowVectors = kRegisters / 2;
-
-template <int kVectors>
-void short_row_kernel(const Tile& t, Part last) {
-  Vec sums[kVectors];
-  unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
-  const Real *a = t.a, *b = t.b;
-  for (Index k = 0; k < t.depth; ++k, a += t.a_col, b += t.b_row) {
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
-      const Real* const at = b + v * kLanes;
-      sums[v] = fma(*a, v + 1 < kVectors ? load(at) : last.load(at), sums[v]);
-    });
-  }
-  Real* const c = t.c;
-  unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { store(c + v * kLanes, sums[v]); });
-}
-
-void long_row_kernel(const Tile& t, Index cols) {
-  Real* const c = t.c;
-  const Index b_row = t.b_row;
-  const auto add_rows = [&]<int kCount>(Index k,
-                                        std::integral_constant<int, kCount>) FASTNN_LAMBDA {
-    Vec factors[kCount];
-    unrolled<kCount>([&](auto r) FASTNN_LAMBDA { factors[r] = t.a[(k + r) * t.a_col]; });
-    const Real* const b = t.b + k * b_row;
-    each_vector(cols, [&](Index j, auto lanes) FASTNN_LAMBDA {
-      Vec sum = k ? load(c + j) : Vec(0);
-      unrolled<kCount>(
-          [&](auto r) FASTNN_LAMBDA { sum = fma(factors[r], lanes.load(b + r * b_row + j), sum); });
-      store(c + j, sum);
-    });
-  };
-  Index k = 0;
-  for (; k + 8 <= t.depth; k += 8) add_rows(k, std::integral_constant<int, 8>{});
-  for (; k < t.depth; ++k) add_rows(k, std::integral_constant<int, 1>{});
-}
-
 constexpr int kDotRows = 4, kDotCols = kRegisters / 8;
 
 // GCC would rather load `x` again in each instruction that uses it.
@@ -180,17 +142,6 @@ void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookah
   if (rows > kTileRows) return tile_kernel<kNarrowTileRows, 1>(tile, count, lookahead);
   call_tile_kernel(tile, count, lookahead, (rows - 1) * kTileVectors + vectors - 1,
                    std::make_integer_sequence<int, kTileRows * kTileVectors>{});
-}
-
-void multiply_row(const Tile& t, Index cols) {
-  const Index vectors = ceil_div(cols, kLanes);
-  if (vectors > kRowVectors) long_row_kernel(t, cols);
-  unrolled<kRowVectors>([&](auto v) FASTNN_LAMBDA {
-    if (vectors == v + 1) short_row_kernel<decltype(v)::value + 1>(t, {int(cols - v * kLanes)});
-  });
-  Real* const c = t.c;
-  if (!t.earlier) return;
-  for (Index j = 0; j < cols; j += kLanes) store(c + j, load(c + j) + load(t.earlier + j));
 }
 
 void multiply_dots(const Tile& tile, Index rows, Index cols, Lookahead& lookahead) {

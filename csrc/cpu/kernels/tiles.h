@@ -8,6 +8,8 @@ namespace fastnn::cpu::FASTNN_BUILD {
 
 // Sums restart after this many terms, which keeps long ones accurate.
 constexpr Index kSumBlock = 256;
+// Dot products spread each sum over the lanes, so their blocks can be deeper.
+constexpr Index kDotDepth = kSumBlock * kLanes;
 
 // c = a @ b + earlier, for a tile of up to kTileRows rows and kTileVectors whole vectors.
 // No alignment is needed. `earlier` is optional, and may be `c`.
@@ -36,10 +38,6 @@ constexpr int kNarrowTileRows = 8;
 
 // Does `count` such tiles, one below another.
 void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookahead& lookahead);
-
-// The same for one row and any columns. It reads B in order, and gives what tiles would. `c` is
-// padded, and is not `earlier`.
-void multiply_row(const Tile& tile, Index cols);
 
 // The same for any rows and columns, where `b` is stored transposed: each entry is a dot product
 // of two runs of stride 1, so no lanes are wasted however few the columns. `a_col` is unused, and

@@ -247,6 +247,24 @@ FASTNN_INLINE unsigned non_zero_lanes(Vec x) {
 #endif
 }
 
+// Writes the numbers of the lanes that are not zero, plus `first`, and returns how many they are.
+// `out` has room for a whole vector.
+FASTNN_INLINE int list_non_zero_lanes(Vec x, Index first, Int* out) {
+  const unsigned lanes = non_zero_lanes(x);
+#if defined(__AVX512F__)
+  const auto numbers = FASTNN_INTRINSIC(maskz_compress)(lanes, Reals(lane_numbers() + Int(first)));
+  __builtin_memcpy(out, &numbers, sizeof numbers);
+  return __builtin_popcount(lanes);
+#else
+  int count = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    out[count] = Int(first + lane);
+    count += lanes >> lane & 1;
+  }
+  return count;
+#endif
+}
+
 // Starts to fetch the memory from `first` up to `end`, which may be far away or in the cache of
 // another core.
 template <bool kToWrite = false>

@@ -20,8 +20,10 @@ Outcome infer(const Context& context, const Plan& plan, const Examples& examples
     working_set.load({team, workspace});
     for (Index first = 0; first < examples.count; first += layout.batch) {
       if (first && !team.keep_going()) break;
-      pass.forward({team, workspace}, first, least(layout.batch, examples.count - first), 0,
-                   [&](const Block& block) { use(pass, block); });
+      pass.forward(
+          {team, workspace}, first, least(layout.batch, examples.count - first), 0,
+          [&](Index) { return working_set.weights(); },
+          [&](const Block& block) { use(pass, block); });
     }
   });
   return {status, pass.scores()};

@@ -32,6 +32,8 @@ struct Layout {
   // grow with the inputs. That rounds differently.
   bool scatters;
 
+  FASTNN_INLINE bool head_sums_slices() const { return slices && sliced == body; }
+
   // A lone block has the head's whole gradient, so its products can apply the update themselves.
   FASTNN_INLINE bool is_one_block() const { return pieces == 1 && batch <= block; }
 };

@@ -35,27 +35,28 @@ void run_product(const Context& context, const Job& job) {
   const Scratch scratch(arena, threads, 0);
   const Index parts = depth_parts(job);
   const Matrix sums = parts > 1 ? make_matrix(arena, parts * job.rows, job.cols) : Matrix{};
-  run_team(
-      {threads, false, threads > 1 || job.cycles() > 1e8 ? &context : nullptr}, [&](Team& team) {
-        Workspace workspace(scratch.of(team));
-        const Crew crew(team, workspace);
-        if (parts == 1) return crew.multiply(job);
-        team.each(parts, [&](Index part) {
-          const Span span(job.depth, part, parts, kStrip);
-          multiply({job.a.from(0, span.first),
-                    job.b.from(span.first, 0),
-                    job.rows,
-                    job.cols,
-                    span.count,
-                    job.method,
-                    {.out = sums.from(part * job.rows)}},
-                   workspace);
-        });
-        crew.each_span(
-            job.rows, double(parts * job.cols) * kCopyCost, 1, [&](Index first, Index count) {
-              finish_sum(job.epilogue, sums, job.rows * sums.row, parts, first, count, job.cols);
-            });
-      });
+  run_team({threads, false, threads > 1 || job.cycles() > 1e8 ? &context : nullptr},
+           [&](Team& team) {
+             Workspace workspace(scratch.of(team));
+             const Crew crew(team, workspace);
+             if (parts == 1) return crew.multiply(job);
+             team.each(parts, [&](Index part) {
+               const Span span(job.depth, part, parts, kStrip);
+               multiply({job.a.from(0, span.first),
+                         job.b.from(span.first, 0),
+                         job.rows,
+                         job.cols,
+                         span.count,
+                         job.method,
+                         {.out = sums.from(part * job.rows)}},
+                        workspace);
+             });
+             crew.each_span(job.rows, double(parts * job.cols) * kCopyCost, 1,
+                            [&](Index first, Index count) {
+                              finish_sum(job.epilogue, sums, job.rows * sums.row, parts, first,
+                                         count, job.cols, true);
+                            });
+           });
 }
 
 void run_job(const Context& context, Job job) {

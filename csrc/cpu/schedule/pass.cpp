@@ -71,7 +71,7 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
     lane.next = 0;
     for (RowNumbers& numbers : lane.numbers) numbers.first = numbers.count = 0;
     for (RowNumbers& numbers : lane.batches) numbers.first = numbers.count = 0;
-    lane.head = layout.body ? make_buffers(arena, plan, layout.body + !head_sums_slices(),
+    lane.head = layout.body ? make_buffers(arena, plan, layout.body + !layout.head_sums_slices(),
                                            plan.stage_count, layout.block, with_deltas)
                             : make_input_buffers(arena, plan, examples, layout, plan.stage_count,
                                                  layout.block, with_deltas);
@@ -113,7 +113,7 @@ void Pass::forward_body(const Crew& crew, Index first, Index rows) const {
   later.find(examples_, next, least(rows, examples_.count - next));
   crew.workspace.lookahead = look_ahead(slices_.share(crew.team), later, lane.lines);
   slices_.forward(crew, now, lane.body.origin.noise);
-  if (head_sums_slices()) return;
+  if (layout.head_sums_slices()) return;
   const Matrix& output = shared_.values[layout.sliced];
   crew.each_span(
       rows, 8.0 * double(layout.slices * output.row) / kLanes, 1,
@@ -133,21 +133,22 @@ bool Pass::forward_block(const Block& block, Index first, Index rows) const {
   if (layout.body) {
     // Other threads wrote much of the one, and read much of the other.
     Matrix &x = buffers.values[layout.body], &delta = buffers.deltas[layout.body];
-    delta = shared_.deltas[layout.body].from(start);
+    delta = last_delta().from(start);
     const Index size =
         least(block.numbers.count * shared_.values[layout.body].row, 256 * kLineLength);
-    if (head_sums_slices()) {
+    if (layout.head_sums_slices()) {
       slices_.output(x, start, block.numbers.count);
     } else {
       x = shared_.values[layout.body].from(start);
       prefetch(x.data, x.data + size);
+      if (delta) prefetch<true>(delta.data, delta.data + size);
     }
-    if (delta) prefetch<true>(delta.data, delta.data + size);
+
   } else {
     if (!gather_rows(block.crew.team, head.plan, examples_, block.numbers, buffers)) return false;
     prepare_next(block.crew, first, rows, start + block.numbers.count);
   }
-  head.forward(block.crew, buffers, block.numbers.count);
+  block.head.forward(block.crew, buffers, block.numbers.count);
   return !block.crew.team.has_stopped();
 }
 

@@ -16,6 +16,7 @@ void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, 
 // Some rows of a batch, just after their forward pass through the head.
 struct Block {
   Crew crew;
+  Stages head;
   Buffers buffers;
   Index piece;
   bool starts_piece;
@@ -35,15 +36,17 @@ class Pass {
 
   // Runs the `rows` positions from `first` forward, and calls `use(block)` for each block. Returns
   // the number of pieces, which is less than the layout's only if the rows are fewer.
-  template <class Use>
+  // `weights_of(piece)` gives the weights for the head.
+  template <class WeightsOf, class Use>
   Index forward(const Crew& crew, Index first, Index rows, std::uint64_t noise,
-                const Use& use) const {
+                const WeightsOf& weights_of, const Use& use) const {
     Lane& lane = lanes_[crew.team.thread];
     lane.body.origin.noise = lane.head.origin.noise = noise;
     if (layout.body) forward_body(crew, first, rows);
     const Index pieces = least(layout.pieces, rows);
     crew.team.each(pieces, [&](Index piece) {
       const Span span(rows, piece, pieces);
+      const Stages stages{head.plan, weights_of(piece), head.first, head.last};
       const Index blocks = ceil_div(span.count, layout.block);
       for (Index b = 0; b < blocks && (b == 0 || crew.team.keep_going()); ++b) {
         const Span part(span.count, b, blocks);
@@ -52,7 +55,7 @@ class Pass {
         RowNumbers& numbers = lane.numbers[lane.next];
         lane.next ^= 1;
         numbers.find(examples_, first + start, part.count);
-        const Block block{crew.alone(), lane.head, piece, b == 0, numbers};
+        const Block block{crew.alone(), stages, lane.head, piece, b == 0, numbers};
         if (forward_block(block, first, rows)) use(block);
       }
     });
@@ -65,8 +68,13 @@ class Pass {
 
   void backward_body(const Crew& crew, Index rows, const Sink& sink) const;
 
-  // The delta of a body that ends the network.
-  FASTNN_INLINE const Matrix& last_delta() const { return shared_.deltas[layout.body]; }
+  // The delta at the end of the body. Call `hand_back` for the rows of it that have been written.
+  FASTNN_INLINE const Matrix& last_delta() const {
+    return layout.head_sums_slices() ? slices_.delta() : shared_.deltas[layout.body];
+  }
+  FASTNN_INLINE void hand_back(Index start, Index rows) const {
+    if (layout.head_sums_slices()) slices_.hand_back(start, rows);
+  }
 
   Scores scores() const;
 
@@ -84,9 +92,6 @@ class Pass {
     Scores scores;
   };
 
-  FASTNN_INLINE bool head_sums_slices() const {
-    return layout.slices && layout.sliced == layout.body;
-  }
   void forward_body(const Crew& crew, Index first, Index rows) const;
   bool forward_block(const Block& block, Index first, Index rows) const;
 

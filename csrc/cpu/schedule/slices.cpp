@@ -37,6 +37,8 @@ Slices::Slices(Arena& arena, const Plan& plan, const Weights* weights, const Exa
     slice.buffers.origin.column = first;
     (slice.buffers.values[stages_] = sums_).data += s * spacing_;
     slice.buffers.deltas[stages_] = shared.deltas[stages_];
+    if (shared.deltas[stages_] && layout.head_sums_slices())
+      slice.buffers.deltas[stages_] = slice.buffers.values[stages_];
     arena.take<Real>(kThreadGap);
   }
 }
@@ -61,15 +63,22 @@ void Slices::output(const Matrix& out, Index start, Index rows) const {
     prefetch(sums, sums + least(rows * first.row, 256 * kLineLength));
   }
   finish_sum({.out = out, .activation = dense.activation}, first, spacing_, count_, 0, rows,
-             dense.outputs);
+             dense.outputs, false);
+}
+
+void Slices::hand_back(Index start, Index rows) const {
+  for (Index s = 1; s < count_ && delta(); ++s) {
+    copy(slices_[s].buffers.deltas[stages_].from(start), delta().from(start), rows,
+         round_up(plan_.stages[stages_ - 1].outputs, kLanes));
+  }
 }
 
 void Slices::backward(const Crew& crew, Index rows, const Sink& sink) const {
-  const Matrix& delta = slices_[0].buffers.deltas[stages_];
-  if (!delta) return;
+  if (!delta()) return;
   crew.team.each(count_, [&](Index s) {
     const Slice& slice = slices_[s];
-    prefetch(delta.data, delta.data + least(rows * delta.row, 512 * kLineLength));
+    const Matrix& delta = slice.buffers.deltas[stages_];
+    prefetch(delta.data, delta.data + least(rows * delta.row, 1024 * kLineLength));
     Stages{slice.plan, slice.weights, 0, stages_}.backward(crew.alone(), slice.buffers, rows, sink);
   });
 }

@@ -23,6 +23,12 @@ class Slices {
   // Adds the slices up into the stage's output, for `rows` rows from `start`.
   void output(const Matrix& out, Index start, Index rows) const;
 
+  // The dense stage's delta. Where the head adds up the slices, each slice takes it back in the
+  // memory of its own sums, for the reason in partials.h: this is the first slice's, and
+  // `hand_back` copies rows of it to the others.
+  FASTNN_INLINE const Matrix& delta() const { return slices_[0].buffers.deltas[stages_]; }
+  void hand_back(Index start, Index rows) const;
+
   void backward(const Crew& crew, Index rows, const Sink& sink) const;
 
   // The examples with only the columns of the slices that this thread starts with.

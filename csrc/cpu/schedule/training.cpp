@@ -1,5 +1,6 @@
 // An epoch. Nothing is allocated inside a step.
 #include "cpu/schedule/entries.h"
+#include "cpu/schedule/partials.h"
 #include "cpu/schedule/pass.h"
 #include "cpu/schedule/survey.h"
 #include "cpu/schedule/working_set.h"
@@ -7,54 +8,6 @@
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
-
-// Each piece's gradient of the head's parameters, and the update that sums them.
-class PartialGradients {
- public:
-  PartialGradients(Arena& arena, const Stages& head, Index pieces)
-      : head_(head), count_(head.plan.parameter_count), first_(count_) {
-    for (int i = head.last - 1; i >= head.first; --i) {
-      if (head.plan.stages[i].learns()) first_ = head.plan.stages[i].kernel;
-    }
-    for (int p = first_; p < count_; ++p) spacing_ += rows(p) * round_up(cols(p), kLanes);
-    spacing_ = round_up(spacing_, 2 * kLineLength) + kThreadGap;
-    Real* const memory = arena.take<Real>(pieces * spacing_ + kThreadGap) + kThreadGap;
-    matrices_ = arena.take<Matrix>(pieces * count_);
-    for (Index piece = 0; piece < pieces; ++piece) {
-      Real* next = memory + piece * spacing_;
-      for (int p = first_; p < count_; ++p) {
-        const Index stride = round_up(cols(p), kLanes);
-        matrices_[piece * count_ + p] = {next, stride, 1, 0, true};
-        next += rows(p) * stride;
-      }
-    }
-  }
-
-  Sink sink(const Block& block) const {
-    return {block.starts_piece ? Finish::activate : Finish::add, matrices_ + block.piece * count_};
-  }
-
-  void apply(Team& team, Index pieces, const Sink& sink) const {
-    if (first_ == count_) return;
-    team.each(team.size, [&](Index part) {
-      for (int p = first_; p < count_; ++p) {
-        const Span span(rows(p), part, team.size);
-        finish_sum(sink.epilogue(head_.weights, p), matrices_[p], spacing_, pieces, span.first,
-                   span.count, cols(p));
-      }
-    });
-  }
-
- private:
-  Index rows(int p) const { return head_.weights[p].frozen ? 0 : head_.weights[p].stored_rows(); }
-  Index cols(int p) const { return head_.weights[p].stored_cols(); }
-
-  const Stages& head_;
-  const int count_;
-  int first_;  // the head's parameters are the last ones
-  Index spacing_ = 0;
-  Matrix* matrices_;
-};
 
 // Hands a block's row numbers and outputs to the caller's own loss.
 void hand_over(const OwnLoss& arrays, const Block& block, const Matrix& outputs) {
@@ -75,7 +28,7 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
   const Pass pass(arena, plan, working_set.weights(), examples, layout, true);
   const Survey survey(arena, plan, working_set.weights(), layout);
   const bool fused = layout.is_one_block(), has_own_loss = objective.loss == Loss::own;
-  const PartialGradients partials(arena, pass.head, fused ? 0 : layout.pieces);
+  const Partials partials(arena, pass.head, layout, working_set.has_copies());
   Scores& extra = *arena.take<Scores>(1) = {};  // what no block knows
 
   const auto call_own_loss = [&](Team& team, Index rows) {
@@ -87,25 +40,29 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
     if (pass.last_delta())
       apply_slope(last.activation, view(arrays.predictions), view(arrays.gradient),
                   pass.last_delta(), rows, last.outputs);
+    pass.hand_back(0, rows);
   };
 
-  const auto take_step = [&](const Crew& crew, Index step) {
+  const auto take_step = [&](const Crew& crew, Index step, Partials::Turn& turn) {
     Team& team = crew.team;
     const Index first = step * batch, rows = least(batch, examples.count - first);
     const auto coefficients = math::coefficients<Real>(training.optimizer, step);
     const Sink update{Finish::update, nullptr, training.optimizer.rule, &coefficients};
     const Sink sink = layout.stores_gradients ? Sink{Finish::activate} : update;
     survey.count_penalties(team, coefficients.penalty * double(rows));
-    const Index pieces =
-        pass.forward(crew, first, rows, plan.noise + step, [&](const Block& block) {
+    const Index pieces = pass.forward(
+        crew, first, rows, plan.noise + step,
+        [&](Index piece) { return partials.weights(turn, piece); },
+        [&](const Block& block) {
           if (!pass.score_block(block, objective, rows)) return team.stop(Status::diverged);
           if (has_own_loss)
             hand_over(training.own_loss, block, block.buffers.values[plan.stage_count]);
-          pass.head.backward(block.crew, block.buffers, block.numbers.count,
-                             fused ? sink : partials.sink(block));
+          block.head.backward(block.crew, block.buffers, block.numbers.count,
+                              fused ? sink : partials.sink(turn, block.piece, block.starts_piece));
+          if (!has_own_loss) pass.hand_back(block.buffers.origin.row, block.numbers.count);
         });
     if (has_own_loss) team.on_caller([&] { call_own_loss(team, rows); });
-    if (!fused) partials.apply(team, pieces, sink);
+    partials.apply(team, turn, pieces, sink);
     pass.backward_body(crew, rows, sink);
     if (layout.stores_gradients)
       survey.clip_and_update(team, training.clip_norm, update, rows, extra.gradient_norm);
@@ -121,8 +78,9 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
       const Index first = trial.first, end = trial.end;
       team.rows_done = first * batch;
       if (first == 0) working_set.load(crew);
+      Partials::Turn turn;
       for (Index step = first; step < end && team.keep_going(); ++step) {
-        take_step(crew, step);
+        take_step(crew, step, turn);
         if (team.thread == 0) trial.step_done();
       }
       if (end == steps) working_set.store(crew);

@@ -18,6 +18,8 @@ class WorkingSet {
 
   FASTNN_INLINE const Weights* weights() const { return weights_; }
 
+  FASTNN_INLINE bool has_copies() const { return has_copies_; }
+
   void load(const Crew& crew) const;
 
   // Writes the copies back, and stops the team if a parameter is not finite.
