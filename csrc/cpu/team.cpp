@@ -75,9 +75,12 @@ Index Team::run_share(int owner, Index pieces, Piece call, const void* work) {
 }
 
 // Nobody starts a later phase before this one is complete, so the sum cannot run ahead.
+// Reading its own counter could take the line from a thread that is polling it.
 bool Team::has_finished(Index end) const {
-  Index finished = 0;
-  for (int t = 0; t < size; ++t) finished += state_.members[t].finished.value;
+  Index finished = finished_;
+  for (int t = 0; t < size; ++t) {
+    if (t != thread) finished += state_.members[t].finished.value;
+  }
   return finished >= end;
 }
 
