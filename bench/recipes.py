@@ -14,6 +14,11 @@ VOCABULARY, EMBEDDING_UNITS = 1000, 16
 CLASS_WEIGHTS = np.linspace(0.5, 1.5, 10, dtype=np.float32)
 
 
+def mapped(features, labels):
+    """Stands for Python code that no contender can compile, so each calls it on every batch."""
+    return np.asarray(features), np.asarray(labels)
+
+
 def _layers(first=(), hidden=("relu",), last=()):
     return (*first, ("dense", 128), *((name,) for name in hidden), ("dense", 10), *last)
 
@@ -32,7 +37,7 @@ class Recipe(Row):
     frozen: bool = False  # the first dense layer
     weighted: str = ""  # by "sample" or "class"
     metrics: bool = False
-    source: str = "arrays"  # how fastnn gets its data; the peers always get arrays
+    source: str = "arrays"  # how fastnn gets its data; the peers get arrays, and call `mapped`
     alone: bool = False  # the contenders train different things, so their answers may differ
 
     tolerance = 0.02

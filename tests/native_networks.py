@@ -86,7 +86,7 @@ class Native:
         training = seed, 12345, batch, step, schedule, options.get("clip_norm", 0), self.slots
         own_loss = function and self._own_loss(function, batch)
         return self._network.train(
-            self._place, self.parameters, rows, objective, *training, own_loss, None
+            self._place, self.parameters, rows, objective, *training, own_loss, None, 1
         )
 
     def _own_loss(self, function, batch):

@@ -53,7 +53,7 @@ def native_epoch(model, device, x, y, batch, progress=None):
     slots = [[gpu.zeros(p.shape, p.dtype) for p in parameters]]
     rows = device.put(x), device.put(y), None, None
     objective, step = ("cross_entropy", 1, True, False), ("momentum", 0.01, 0.8, 0, 0, 0, 0)
-    training = None, 0, batch, step, None, 0, slots, None, progress
+    training = None, 0, batch, step, None, 0, slots, None, progress, 1
     return model._graph.whole.train(gpu.place(), parameters, rows, objective, *training)
 
 

@@ -44,7 +44,7 @@ def native_epoch(model, cuda, x, y, seed=None, progress=None):
     slots = [[gpu.zeros(p.shape, p.dtype) for p in parameters] for _ in range(2)]
     rows = cuda.put(x), cuda.put(y), None, None
     step = "adam", 0.01, 0.9, 0.999, 1e-8, 0, 0
-    training = seed, 0, BATCH, step, None, 0, slots, None, progress
+    training = seed, 0, BATCH, step, None, 0, slots, None, progress, 1
     return model._graph.whole.train(gpu.place(), parameters, rows, OBJECTIVE, *training)
 
 

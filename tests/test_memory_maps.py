@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastnn as nn
 from fastnn import _lazy
-from fastnn.data import _blocks
+from fastnn.data import _blocks, _passes  # noqa: F401  (or a peak would count its import)
 
 ROWS, BLOCK = 40_000, 1 << 15
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import fastnn as nn
 from fastnn.data import AUTOTUNE, Dataset, TensorSpec
 
 
@@ -341,3 +342,10 @@ def test_a_map_may_fill_the_same_array_again():
     buffer = np.empty(2)
     doubled = Dataset.from_tensor_slices(np.eye(2)).map(lambda row: np.multiply(row, 2, out=buffer))
     assert [batch.tolist() for batch in doubled.batch(2)] == [[[2, 0], [0, 2]]]
+
+
+@pytest.mark.parametrize("columns", [3, 400_000])  # batches that share a block, and large ones
+def test_a_model_reads_a_map_that_fills_the_same_array_again(rng, columns):
+    x, buffer = rng.random((8, columns), np.float32), np.empty((2, columns), np.float32)
+    doubled = Dataset.from_tensor_slices(x).batch(2).map(lambda b: np.multiply(b, 2, out=buffer))
+    np.testing.assert_array_equal(nn.Sequential([nn.Rescaling(1)]).predict(doubled), 2 * x)

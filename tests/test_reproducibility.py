@@ -13,7 +13,7 @@ from devices import cpu_setting
 from fastnn import _cpu
 from networks import OPTIMIZERS, assert_same_state, classifier, orders, rewinder, state, table
 from reference import assert_close, assert_identical
-from workloads import CASES
+from workloads import CASES, Case
 
 SCHEDULES = ["sparse bytes", "sparse floats", "large layers", "table", "narrow, large batches"]
 
@@ -27,6 +27,48 @@ def test_more_threads_than_work_give_the_same_bits(rng, name):
             history = rewind().fit(x, y, CASES[name].batch_size, 2, 0, validation_split=0.1)
         results.append([*state(model), np.array(list(history.history.values()))])
         assert_identical(results[-1], results[0])
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("frozen", [None, 0, 1])
+@pytest.mark.parametrize(("inputs", "batch_size"), [(54, 200), (128, 900), (784, 128)])
+def test_weights_that_go_back_to_each_piece_change_no_bit(inputs, batch_size, frozen):
+    x, y = table(12 * batch_size + 1, inputs)
+    results = []
+    for threads in 1, 2, 5:
+        model = classifier(inputs=inputs, hidden=128 if inputs > 128 else 100)
+        if frozen is not None:
+            [layer for layer in model.layers if layer.weights][frozen].trainable = False
+        with cpu_setting(threads=threads):
+            model.fit(x, y, batch_size, verbose=0)
+        results.append(state(model))
+        assert_identical(results[-1], results[0])
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_unwatched_epochs_equal_watched_ones(shuffle):
+    x, y = table(50, 6)
+    results = []
+    for callbacks in None, nn.callbacks.Callback():
+        model = nn.Sequential([nn.Dense(9, "relu"), nn.Dropout(0.3), nn.Dense(10)], seed=3)
+        rate = nn.optimizers.schedules.CosineDecay(0.01, 3000)
+        model.compile(nn.Adam(rate), "cross_entropy", ["accuracy"])
+        history = model.fit(x, y, 3, 1400, 0, callbacks, shuffle=shuffle, initial_epoch=5)
+        assert history.epoch == list(range(5, 1400))
+        results.append([*state(model), np.array(list(history.history.values()))])
+    assert_identical(*results)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("widths", [(784, 128, 10), (530, 300, 20), (37, 3), (70, 1), (4200, 5)])
+def test_a_row_has_the_same_output_in_any_batch(rng, dtype, widths):
+    model, x, _ = Case(widths, "relu", 40, 1, "sgd", "real", density=0.3).make("cpu", dtype, rng)
+    x[1] = 0
+    for isa in _cpu.supported_isas():
+        with cpu_setting(isa=isa):
+            whole = model.predict(x)
+            for rows in slice(0, 1), slice(1, 2), slice(2, 4), slice(4, 7):
+                assert_identical([model.predict(x[rows])], [whole[rows]])
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

@@ -38,7 +38,7 @@ def _inputs(recipe, x, y, weights, cleanup):
     if recipe.source.endswith("dataset"):
         batches = nn.Dataset.from_tensor_slices((x, y)).shuffle(len(x)).batch(recipes.BATCH)
         if recipe.source == "mapped dataset":
-            batches = batches.map(lambda features, labels: (features, labels))
+            batches = batches.map(recipes.mapped)
         return {"x": batches}
     if recipe.source == "memory map":
         file = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115

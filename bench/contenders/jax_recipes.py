@@ -96,6 +96,18 @@ def _epoch(recipe, state, frozen, data, order):
     return scan_batches(step, state, order, recipes.BATCH)
 
 
+def _mapped_blocks(x, y, order, batches=16):
+    for rows in np.split(order, range(0, len(order), batches * recipes.BATCH)[1:]):
+        memory = np.empty(len(rows) * x[0].nbytes + 64, np.uint8)  # aligned, so JAX makes no copy
+        start = -memory.ctypes.data % 64
+        features = memory[start : start - 64].view(x.dtype).reshape(len(rows), -1)
+        labels = np.empty(len(rows), np.int32)
+        for first in range(0, len(rows), recipes.BATCH):
+            part = slice(first, first + recipes.BATCH)
+            features[part], labels[part] = recipes.mapped(x.take(rows[part], 0), y[rows[part]])
+        yield features, labels
+
+
 def fit(recipe, x, y, row_weights, shuffle):
     weights = recipe.weights()
     frozen, trained = weights[: recipe.frozen], weights[recipe.frozen :]
@@ -107,7 +119,12 @@ def fit(recipe, x, y, row_weights, shuffle):
 
     def run():
         nonlocal state
-        state = epoch(state, frozen, data, shuffle())
+        if recipe.source != "mapped dataset":
+            state = epoch(state, frozen, data, shuffle())
+            return state
+        for block in _mapped_blocks(x, y, shuffle()):  # each runs while Python makes the next
+            order = np.arange(len(block[1]), dtype=np.int32)
+            state = epoch(state, frozen, (*block, None), order)
         return state
 
     return run, lambda x: np.array(_forward(recipe, frozen + state[1], x))

@@ -69,7 +69,10 @@ def fit(recipe, x, y, row_weights):
 
     def step(rows):
         nonlocal steps
-        out, targets = forward(x.index_select(0, rows), True), y.index_select(0, rows)
+        batch, targets = x.index_select(0, rows), y.index_select(0, rows)
+        if recipe.source == "mapped dataset":
+            batch, targets = map(torch.from_numpy, recipes.mapped(batch.numpy(), targets.numpy()))
+        out = forward(batch, True)
         if row_weights is None:
             _LOSSES[recipe.loss](out, targets).backward()
         else:

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <vector>
 
@@ -13,7 +14,7 @@ namespace fastnn::bindings {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Report = std::tuple<const char*, double, double, double, double, double, double>;
+using Report = py::tuple;
 
 // `features` is an array, or compressed rows: (values, columns, row starts, width, longest row).
 Examples make_examples(py::handle features) {
@@ -43,24 +44,34 @@ Examples labelled_examples(py::handle rows) {
   return examples;
 }
 
+void require_match(const Plan& plan, const Examples& examples) {
+  if (examples.features.cols != plan.stages[0].inputs || examples.count < 1) {
+    throw py::value_error("the features do not match the network");
+  }
+}
+
+// The last status, and then the sums of each outcome.
+Report report(std::span<const Outcome> outcomes) {
+  constexpr const char* kStatus[] = {"ok", "interrupted", "bad_features", "diverged"};
+  Report fields(1 + 6 * outcomes.size());
+  std::size_t next = 0;
+  fields[next++] = kStatus[int(outcomes.back().status)];
+  for (const auto& [status, s] : outcomes) {
+    for (double sum : {s.loss + s.penalty, s.correct, s.squared_error, s.absolute_error,
+                       s.gradient_norm, s.loss})
+      fields[next++] = sum;
+  }
+  return fields;
+}
+
 // Runs a member of Backend that returns an Outcome.
 template <class Entry, class... Args>
 Report run(Call&& call, Entry entry, const Plan& plan, const Examples& examples,
            const Args&... args) {
-  if (examples.features.cols != plan.stages[0].inputs || examples.count < 1) {
-    throw py::value_error("the features do not match the network");
-  }
+  require_match(plan, examples);
   Outcome outcome{};
   call.run([&](const Context& context) { outcome = entry(context, plan, examples, args...); });
-  constexpr const char* kStatus[] = {"ok", "interrupted", "bad_features", "diverged"};
-  const Scores& s = outcome.scores;
-  return {kStatus[int(outcome.status)],
-          s.loss + s.penalty,
-          s.correct,
-          s.squared_error,
-          s.absolute_error,
-          s.gradient_norm,
-          s.loss};
+  return report({&outcome, 1});
 }
 
 Report predict(const Network& network, py::handle place, const Tensors& parameters,
@@ -75,15 +86,19 @@ Report evaluate(const Network& network, py::handle place, const Tensors& paramet
              objective);
 }
 
+// Each of the `passes` goes on from the one before, with the next seed.
 Report train(const Network& network, py::handle place, const Tensors& parameters, py::handle rows,
              const Objective& objective, std::optional<std::uint64_t> seed, std::uint64_t noise,
              Index batch_size, const Optimizer& optimizer, const Tensor& schedule, double clip_norm,
-             const std::vector<Tensors>& slots, py::handle own_loss, py::handle progress) {
+             const std::vector<Tensors>& slots, py::handle own_loss, py::handle progress,
+             Index passes) {
   Examples examples = labelled_examples(rows);
-  if (seed) examples.order = math::make_permutation(examples.count, *seed);
+  Plan plan = network.plan(parameters, noise);
+  require_match(plan, examples);
+  const Index steps = ceil_div(examples.count, least(batch_size, examples.count));
   Training training{least(batch_size, examples.count), optimizer, {}, batch_size, clip_norm};
   if (schedule.data && (schedule.dtype != DType::float64 || schedule.row_stride != 3 ||
-                        schedule.cols != 3 || schedule.rows * batch_size < examples.count)) {
+                        schedule.cols != 3 || schedule.rows < passes * steps)) {
     throw py::value_error("the schedule does not match the steps");
   }
   training.optimizer.schedule = static_cast<const Scheduled*>(schedule.data);
@@ -98,8 +113,17 @@ Report train(const Network& network, py::handle place, const Tensors& parameters
     unpack(own_loss, function, arrays.rows, arrays.predictions, arrays.gradient);
     call.set_own_loss(function);
   }
-  return run(std::move(call), backend().train, network.plan(parameters, noise), examples, objective,
-             training);
+  std::vector<Outcome> outcomes;
+  call.run([&](const Context& context) {
+    do {
+      if (seed) examples.order = math::make_permutation(examples.count, *seed + outcomes.size());
+      outcomes.push_back(backend().train(context, plan, examples, objective, training));
+      plan.noise += steps;
+      training.optimizer.steps_taken += steps;
+      if (schedule.data) training.optimizer.schedule += steps;
+    } while (Index(outcomes.size()) < passes && outcomes.back().status == Status::ok);
+  });
+  return report(outcomes);
 }
 
 Report forward(const Network& network, py::handle place, const Tensors& parameters,

@@ -109,6 +109,8 @@ class Network:
         slots: Sequence[_Arrays],
         own_loss: _OwnLoss | None,
         progress: Callable[[int], object] | None,
+        # The outcome goes on with the sums of each further pass.
+        passes: int,
         /,
     ) -> _Outcome: ...
     def forward(

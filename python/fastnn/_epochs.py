@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from fastnn import _report
@@ -17,6 +18,9 @@ from fastnn._training import EpochGuard, Trainer
 if TYPE_CHECKING:
     from fastnn.callbacks import Callback
     from fastnn.models import Sequential
+
+# Work is counted in weights times rows. This much takes about ten milliseconds.
+_WORK_IN_A_CALL, _WEIGHTS_FOR_OVERHEAD, _ROWS_FOR_A_STEP = 1 << 29, 1000, 32
 
 
 class History:
@@ -104,7 +108,9 @@ class Epochs:
         model.history, model.stop_training = history, False
         logs: Scores = {}
         self._call("on_train_begin", {})
-        for epoch in self._numbers:
+        if validation is None and not (self._callbacks or self._verbose):
+            self._run_unwatched(model, trainer, guard, history, training, shuffle)
+        for epoch in self._numbers[len(history.epoch) :]:
             if any(self._ranks.gather(bool(model.stop_training))):
                 model.stop_training = True
                 break
@@ -127,6 +133,39 @@ class Epochs:
             finally:
                 history._record(epoch, logs)
         self._call("on_train_end", logs)
+
+    def _run_unwatched(
+        self,
+        model: Sequential,
+        trainer: Trainer,
+        guard: EpochGuard,
+        history: History,
+        training: Feed,
+        shuffle: bool,
+    ) -> None:
+        """Runs short epochs several to a native call, which saves Python's time between them.
+
+        A group that fails is undone and left to the loop, which finds the epoch at fault.
+        """
+        rows, steps = training.rows, training.steps
+        if not (training.whole and rows and steps and trainer.takes_several_passes()):
+            return
+        size = sum(parameter.size for parameter in trainer.parameters) + _WEIGHTS_FOR_OVERHEAD
+        most = _WORK_IN_A_CALL // (size * (rows + _ROWS_FOR_A_STEP * steps))
+        with suppress(Exception):
+            while not model.stop_training:
+                if len(group := self._numbers[len(history.epoch) :][:most]) < 2:
+                    return
+                with guard:
+                    seed = model._shuffle_seed() if shuffle else None
+                    taken, noise = trainer.optimizer.iterations, model._noise()
+                    scores = trainer.train_passes(
+                        training.whole, training.batch_size, seed, noise, len(group)
+                    )
+                    model._draws += trainer.optimizer.iterations - taken
+                    model._epochs_trained += len(group)
+                for epoch, logs in zip(group, scores, strict=True):
+                    history._record(epoch, logs)
 
     def _introduce(
         self,

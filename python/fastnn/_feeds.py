@@ -40,11 +40,13 @@ class Feed:
     rows: int | None
     steps: int | None
     """Both are None where they are not known beforehand."""
+    whole: Examples | None = None
+    """All the rows, where every pass gives them in one piece."""
 
     @staticmethod
     def of(examples: Examples, batch_size: int) -> Feed:
-        rows = len(examples)
-        return Feed(lambda: (examples,), min(batch_size, rows), rows, -(-rows // batch_size))
+        rows, size = len(examples), min(batch_size, len(examples))
+        return Feed(lambda: (examples,), size, rows, -(-rows // size), examples)
 
 
 class Feeds:

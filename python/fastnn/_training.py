@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastnn._arrays import DType
-from fastnn._device import Array, Device
+from fastnn._device import CPU, Array, Device
 from fastnn._examples import Examples
 from fastnn._graph import Graph
 from fastnn._own_loss import OwnLoss
@@ -92,6 +92,19 @@ class Trainer:
             scores["gradient_norm"] = sums[GRADIENT_NORM] / done
         return scores
 
+    def takes_several_passes(self) -> bool:
+        """Whether `train_passes` works. It may be undone and repeated, unlike an own loss."""
+        return self.device is CPU and self.loss.name != "own"
+
+    def train_passes(
+        self, examples: Examples, batch_size: int, seed: int | None, noise: int, passes: int
+    ) -> list[Scores]:
+        """So many passes in one native call, each shuffled by the next seed."""
+        found, done = self._training_sums((examples,), batch_size, seed, noise, None, passes)
+        sums = _required(found)
+        each = len(sums) // passes
+        return [self.metrics.means(sums[at : at + each], done) for at in range(0, len(sums), each)]
+
     def _training_sums(
         self,
         stream: Iterable[Examples],
@@ -99,6 +112,7 @@ class Trainer:
         seed: int | None,
         noise: int,
         progress: Callable[[int], None] | None,
+        passes: int = 1,
     ) -> Sums:
         optimizer, device = self.optimizer, self.device
         network = self.graph.network_for(self.loss.name, True)
@@ -113,7 +127,7 @@ class Trainer:
                 order = (seed + (done << 32)) % 2**64
             for chunk, chunk_seed in examples.chunks(device, size, order):
                 rows, taken = len(chunk), optimizer.iterations
-                steps = -(-rows // size)
+                steps = passes * -(-rows // size)
                 step, table = self._steps(steps)
                 own = self._own_loss(chunk, size)
                 # Counted first, since Ctrl-C can strike just as the steps return.
@@ -133,6 +147,7 @@ class Trainer:
                         slots,
                         own.native() if own else None,
                         report,
+                        passes,
                     )
                     if status != "ok":
                         raise self._failure(status, examples)

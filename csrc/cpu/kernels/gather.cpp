@@ -34,31 +34,47 @@ FASTNN_INLINE Vec read_features(const Source* source, Index stride, Part lanes) 
   return x;
 }
 
-// Shuffled rows defeat the hardware's prefetcher, so each row asks for one about 4 KiB later.
-FASTNN_INLINE Index rows_ahead(const Tensor& features, Index element_bytes) {
-  return ceil_div(4096, round_up(features.cols * element_bytes, 64));
+// Copies the rows of `array`, whose data is `data`, through `change`.
+template <class Source, class Change>
+FASTNN_INLINE void fetch_rows(const Tensor& array, const Source* data, const RowNumbers& numbers,
+                              const Matrix& out, const Change& change) {
+  const Index count = numbers.count, cols = array.cols, row_stride = array.row_stride,
+              stride = array.col_stride;
+  const Index out_stride = out.row;
+  const bool padded = out.padded;
+  const auto row = [&](Index r) FASTNN_LAMBDA {
+    return data + numbers.rows[least(r, count - 1)] * row_stride;
+  };
+  // Shuffled rows defeat the hardware's prefetcher, so each row asks for one about 4 KiB later.
+  const Index ahead = ceil_div(4096, round_up(cols * Index(sizeof *data), 64));
+  // A partial vector waits for the memory of all its lanes, and does so alone.
+  const Index last = stride == 1 ? round_up(cols, kLanes) - 1 : 0;
+  for (Index r = 1; r < least(ahead, count); ++r) {
+    __builtin_prefetch(row(r));
+    __builtin_prefetch(row(r) + last);
+  }
+  Real* target = out.data;
+  for (Index r = 0; r < count; ++r, target += out_stride) {
+    const Source *const source = row(r), *const later = row(r + ahead);
+    __builtin_prefetch(later + last);
+    each_vector(cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
+      __builtin_prefetch(later + c * stride);
+      const Vec x = change(read_features(source + c * stride, stride, lanes));
+      padded ? store(target + c, x) : lanes.store(target + c, x);
+    });
+  }
 }
 
 template <class Source>
 bool copy_features(const Plan& plan, const Tensor& features, const Source* data,
                    const RowNumbers& numbers, const Matrix& out) {
-  const Index stride = features.col_stride, cols = features.cols,
-              ahead = rows_ahead(features, sizeof *data);
   const Vec scale = Real(plan.scale), offset = Real(plan.offset);
-  const bool padded = out.padded;
   FiniteCheck check;
-  for (Index r = 0; r < numbers.count; ++r) {
-    const Source* const source = data + numbers.rows[r] * features.row_stride;
-    const Source* const later =
-        data + numbers.rows[least(r + ahead, numbers.count - 1)] * features.row_stride;
-    Real* const target = out.at(r, 0);
-    each_vector(cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
-      __builtin_prefetch(later + c * stride);
-      const Vec x = read_features(source + c * stride, stride, lanes) * scale + offset;
-      check.add(x);
-      padded ? store(target + c, x) : lanes.store(target + c, x);
-    });
-  }
+  fetch_rows(features, data, numbers, out, [&](Vec x) FASTNN_LAMBDA {
+    x = x * scale + offset;
+    check.add(x);
+    return x;
+  });
   return check.passed();
 }
 
@@ -167,7 +183,7 @@ Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineLi
   if (examples.features.rows * examples.features.cols < kCoreCacheBytes / 16) return {};
   const Tensor &features = examples.features, &targets = examples.targets;
 
-  // A partial vector waits for the memory of all its lanes, so rows count in whole vectors.
+  // Rows count in whole vectors, for the reason in fetch_rows.
   if (targets.data && targets.dtype == DType::int64) {
     add_rows(static_cast<const Index*>(targets.data), 1, 1);
   } else if (targets.data) {
@@ -194,17 +210,8 @@ Targets gather_targets(const Examples& examples, const RowNumbers& numbers, Targ
     for (Index r = 0; r < numbers.count; ++r) out.labels[r] = all[numbers.rows[r]];
     return {out.labels, {}, weights};
   }
-  const Index ahead = rows_ahead(targets, sizeof(Real));
-  for (Index r = 0; r < numbers.count; ++r) {
-    const Real* const source = view(targets).at(numbers.rows[r], 0);
-    Real* const target = out.values.at(r, 0);
-    const Real* const later =
-        view(targets).at(numbers.rows[least(r + ahead, numbers.count - 1)], 0);
-    each_vector(targets.cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
-      __builtin_prefetch(later + c);
-      store(target + c, lanes.load(source + c));
-    });
-  }
+  fetch_rows(targets, view(targets).data, numbers, out.values,
+             [](Vec x) FASTNN_LAMBDA { return x; });
   return {nullptr, out.values, weights};
 }
 

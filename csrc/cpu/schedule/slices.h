@@ -3,6 +3,10 @@
 // Each slice is a small network over some columns of the features: any stages that treat each
 // column alone, and then that stage without its activation. Whoever runs a slice gathers its
 // columns and updates its rows of the kernel, so threads exchange only the stage's few outputs.
+//
+// An offset on the features, as in z-scores, would leave no zeros to skip. So the slices leave it
+// out, and add its product to the bias. In the kernel's gradient it is one more row of the batch,
+// whose delta is the sum of the others.
 #pragma once
 
 #include "cpu/kernels/gather.h"
@@ -40,17 +44,23 @@ class Slices {
     Weights weights[2];
     Examples examples;
     Buffers buffers;
+    Plan without_bias;
   };
 
   Index first_column(Index slice) const;
+  int bias_of(Index slice) const { return slice ? kAbsent : plan_.stages[stages_ - 1].bias; }
+  void add_offsets(const Crew& crew, Index s) const;
+  void backward_with_offsets(const Crew& crew, Index s, Index rows, const Sink& sink) const;
 
   const Plan& plan_;
+  const Weights* const weights_;
   const Examples& examples_;
   const Index count_;
   const int stages_;
   Slice* const slices_;
-  Matrix sums_;    // the first slice's output
-  Index spacing_;  // from there to the next's
+  Matrix offsets_;  // one row, or absent where they stay in the features
+  Matrix sums_;     // the first slice's output
+  Index spacing_;   // from there to the next's
 };
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -50,6 +50,9 @@ class SharedTrainer(Trainer):
         self._ranks.follow_first(self)
         return self._of_all(super()._evaluation_sums(stream, batch_size))
 
+    def takes_several_passes(self) -> bool:
+        return False
+
     def _training_sums(
         self,
         stream: Iterable[Examples],
@@ -57,6 +60,7 @@ class SharedTrainer(Trainer):
         seed: int | None,
         noise: int,
         progress: Callable[[int], None] | None,
+        passes: int = 1,
     ) -> Sums:
         ranks, optimizer, examples = self._ranks, self.optimizer, next(iter(stream), None)
         state, offset = self._loaded_state(), ranks.rank << _RANK_SHIFT

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fastnn._device import Array
-from fastnn.data._elements import Element, byte_count, join, outline
+from fastnn.data._elements import Element, byte_count, join, outline, own_leaf
 from fastnn.data._orders import Order, Permuted, Turn
 from fastnn.data._prefetch import Prefetch
 from fastnn.data._slices import Counting, SliceBatches
@@ -75,40 +75,72 @@ def _row_count(arrays: Arrays, stage: Stage) -> int:
     return shapes[0][0]
 
 
+class _Group:
+    """Batches of one kind, end to end. An array is copied on arrival, while it is in the cache."""
+
+    def __init__(self, arrays: Arrays, number: int, size: int):
+        self.kind, self.size, self.count = _kind(arrays), size, 0
+        self._first, self._rows, self._held = number, 0, 0
+        self._most = most = -(-BLOCK_BYTES // _held_bytes(arrays))
+        self._parts: list[Array] = [
+            np.empty(((most + 1) * size, *array.shape[1:]), array.dtype)
+            if type(array) is np.ndarray and array.dtype.kind in "biuf" and most > 2
+            else []
+            for array in arrays
+        ]
+
+    def takes(self, arrays: Arrays, rows: int) -> bool:
+        # A short batch joins even a full block, where it is computed as the last of arrays is.
+        fits = rows < self.size or (
+            rows == self.size and self._held < BLOCK_BYTES and self.count < self._most
+        )
+        return fits and self._rows == self.count * self.size and _kind(arrays) == self.kind
+
+    def add(self, arrays: Arrays, rows: int) -> None:
+        for part, array in zip(self._parts, arrays, strict=True):
+            if isinstance(part, list):
+                part.append(own_leaf(array))
+            else:
+                part[self._rows : self._rows + rows] = array
+        self.count, self._rows = self.count + 1, self._rows + rows
+        self._held += _held_bytes(arrays)
+
+    def block(self) -> Block:
+        arrays = (join(p) if isinstance(p, list) else p[: self._rows] for p in self._parts)
+        locate = functools.partial(_in_batches, self._first, self.count, self.size)
+        return Block(tuple(arrays), self.size, locate)
+
+
+def _held_bytes(arrays: Arrays) -> int:
+    return _BATCH_OVERHEAD + sum(map(_converted_bytes, arrays))
+
+
+def _kind(arrays: Arrays) -> list[object]:
+    return [(type(array), array.dtype, array.shape[1:]) for array in arrays]
+
+
 def joined_blocks(
     stage: Stage, turn: Turn, start: int, period: int | None, labelled: bool
 ) -> Generator[Block | None, None, None]:
     """The batches from `start` on. None follows every `period` of them, before any more is read."""
-    group: list[Arrays] = []
-    group_kind, first, size, held, is_ended = None, 0, 0, 0, False
-
-    def block() -> Block:
-        arrays = tuple(join(list(parts)) for parts in zip(*group, strict=True))
-        locate = functools.partial(_in_batches, first, len(group), size)
-        group.clear()
-        return Block(arrays, size, locate)
-
-    with closing(stage.read(turn, start)) as batches:
+    group: _Group | None = None
+    with closing(stage.lend(turn, start)) as batches:
         for index, batch in enumerate(batches):
             arrays = unpack(batch, labelled)
             rows = _row_count(arrays, stage)
-            kind = [(type(array), array.dtype, array.shape[1:]) for array in arrays]
-            # A short batch joins even a full block, where it is computed as the last of arrays is.
-            is_full = held >= BLOCK_BYTES and rows == size
-            if group and (is_ended or is_full or rows > size or kind != group_kind):
-                yield block()
+            if group and not (rows and group.takes(arrays, rows)):
+                yield group.block()
+                group = None
             if rows:
-                if not group:
-                    group_kind, first, size, held = kind, index % (period or index + 1), rows, 0
-                group.append(arrays)
-                held += _BATCH_OVERHEAD + sum(map(_converted_bytes, arrays))
-            is_ended = rows < size
+                group = group or _Group(arrays, index % (period or index + 1), rows)
+                group.add(arrays, rows)
             if period and (index + 1) % period == 0:
                 if group:
-                    yield block()
+                    yield group.block()
+                group = None
                 yield None
     if group:
-        yield block()
+        yield group.block()
 
 
 def _converted_bytes(array: Array) -> int:

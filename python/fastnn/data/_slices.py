@@ -68,7 +68,7 @@ class Slices(Stage):
             start += size
 
     def _gather(self, rows: Array) -> Element:
-        return each(lambda array: array[rows], self.arrays)
+        return each(lambda array: _taken(array, rows), self.arrays)
 
     def spec(self) -> Element:
         return each(lambda rows: row_spec(spec_of(rows)), self._gather(np.empty(0, np.int64)))
@@ -109,6 +109,12 @@ class SliceBatches(Batch):
     def window(self, offset: int, count: float) -> Stage:
         slices = self.inner.window(offset * self.size, count * self.size)
         return slices.batched(self.size, self.drop_remainder)
+
+
+def _taken(array: Array, rows: Array) -> Array:
+    # `take` is the faster, but would first copy the whole of any other array.
+    is_plain = type(array) is np.ndarray and array.flags.c_contiguous and array.flags.aligned
+    return array.take(rows, 0) if is_plain else array[rows]
 
 
 def slices_of(tensors: Element) -> Slices:

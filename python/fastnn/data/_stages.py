@@ -15,6 +15,7 @@ import numpy as np
 from fastnn.data._elements import (
     Element,
     TensorSpec,
+    as_leaf,
     columns,
     each,
     leaves,
@@ -45,6 +46,10 @@ class Stage:
     def read(self, turn: Turn, start: int = 0) -> Stream:
         """One pass, without its first `start` elements."""
         raise NotImplementedError
+
+    def lend(self, turn: Turn, start: int = 0) -> Stream:
+        """Like `read`, for a reader that copies each element before it asks for the next."""
+        return self.read(turn, start)
 
     def read_batches(self, turn: Turn, start: int, size: int, drop_remainder: bool) -> Stream:
         with closing(_groups(self.read(turn, start), size, drop_remainder)) as groups:
@@ -122,10 +127,16 @@ class Map(Step):
         self.is_batched, self.is_indexed = inner.is_batched or None, inner.is_indexed
 
     def read(self, turn: Turn, start: int = 0) -> Stream:
+        # The function may fill the same array again, while a batch still holds it.
+        return self._results(turn, start, own_leaf)
+
+    def lend(self, turn: Turn, start: int = 0) -> Stream:
+        return self._results(turn, start, as_leaf)
+
+    def _results(self, turn: Turn, start: int, keep: Callable[[Any], Any]) -> Stream:
         with closing(self.inner.read(turn, start)) as elements:
             for element in elements:
-                # The function may fill the same array again, while a batch still holds it.
-                yield each(own_leaf, call(self._function, element))
+                yield each(keep, call(self._function, element))
 
     def spec(self) -> Element:
         return each(_any_rows, Stage.spec(self)) if self.is_batched else Stage.spec(self)
