@@ -75,13 +75,13 @@ class Structure:
         """The live weight arrays: each layer's in turn, frozen or not."""
         parameters = []
         for layer in self._layers:
-            if layer.weights:
+            if weights := layer.weights:
                 if layer._device is not self._device:
                     raise ValueError(
                         f"layer {layer.name!r} is on {layer._device.name}, but this model is on "
                         f"{self.device}: call to({layer._device.name!r}) on it too"
                     )
-                parameters += layer.weights
+                parameters += weights
         return parameters
 
     weights = parameters
