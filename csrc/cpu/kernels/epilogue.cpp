@@ -38,6 +38,11 @@ void finish(const Epilogue& e, Index i, Index j, const Real* x, Index x_stride, 
   const Index stride = e.out.row;
   // The bias alone may lack padding.
   if (e.out.padded && !e.bias) cols = round_up(cols, kLanes);
+  if (cols < kStrip && !e.bias && x_stride == cols && stride == cols &&
+      (!e.other || e.other.row == cols)) {
+    cols *= rows;  // one long row has no short loops
+    rows = 1;
+  }
 
   switch (e.kind) {
     case Finish::activate:

@@ -31,9 +31,12 @@ struct Line {
   // Gives each lane its row's entry of `values`, which has one for each row of the matrix.
   FASTNN_INLINE Ints spread(const Index* values) const {
     Ints lanes = Ints{} + Int(values[first_row]);
-    if (kTransposed) {
-      for (int r = 1; r < rows; ++r) lanes[r] = Int(values[first_row + r]);
+    if (kTransposed && rows == kLanes) {
+      typedef Index Wide
+          __attribute__((vector_size(kLanes * sizeof(Index)), aligned(sizeof(Index))));
+      return __builtin_convertvector(*reinterpret_cast<const Wide*>(values + first_row), Ints);
     }
+    for (int r = 1; kTransposed && r < rows; ++r) lanes[r] = Int(values[first_row + r]);
     return lanes;
   }
 

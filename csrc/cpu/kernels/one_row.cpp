@@ -68,7 +68,7 @@ void multiply_row_block(const Job& job, Index k, Index j, Index cols, Real* c) {
                least(kSumBlock, job.depth - k),
                c};
   Int terms[kSumBlock + kLanes];
-  if (job.may_skip_zeros && p.a_col == 1) {
+  if (job.may_skip_zeros && p.a_col == 1 && p.count > kLanes) {
     Index count = 0;
     each_vector(p.count, [&](Index i, auto lanes) FASTNN_LAMBDA {
       count += list_non_zero_lanes(lanes.load(p.a + i), i, terms + count);

@@ -229,11 +229,6 @@ double Job::cycles() const {
   return (m * n * (k / 2 + finishing) + 2 * (m + n) * k) / kLanes;
 }
 
-Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epilogue) {
-  static Real one = 1;
-  return {{&one, 0, 0}, x, 1, cols, rows, Method::tiles, epilogue};
-}
-
 void multiply(const Job& job, Workspace& workspace) {
   if (job.sparse_a) return multiply_by_entries(job, workspace);
   if (try_one_row(job, workspace.scratch)) return;

@@ -34,8 +34,14 @@ struct Job {
   double cycles() const;
 };
 
-// The job whose one row is the column sums of `x`.
-Job column_sums_job(const Matrix& x, Index rows, Index cols, const Epilogue& epilogue);
+// The job whose one row is the column sums of `x`. `epilogue()` makes its epilogue in place, as
+// copying one that was just written stalls.
+template <class MakeEpilogue>
+FASTNN_INLINE Job column_sums_job(const Matrix& x, Index rows, Index cols,
+                                  const MakeEpilogue& epilogue) {
+  static Real one = 1;
+  return {{&one, 0, 0}, x, 1, cols, rows, Method::tiles, epilogue()};
+}
 
 // The numbers of scratch memory that `multiply` may touch.
 extern const Index kProductScratch;

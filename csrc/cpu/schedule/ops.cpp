@@ -121,7 +121,8 @@ void entries::multiply(const Context& context, const Product& p) {
 }
 
 void entries::column_sums(const Context& context, const Tensor& x, const Tensor& out) {
-  run_job(context, column_sums_job(view(x), x.rows, x.cols, {.out = view(out)}));
+  run_job(context,
+          column_sums_job(view(x), x.rows, x.cols, [&] { return Epilogue{.out = view(out)}; }));
 }
 
 void entries::bias_add(const Context&, const Tensor& x, const Tensor& bias, const Tensor& out) {

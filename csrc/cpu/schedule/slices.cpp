@@ -130,7 +130,8 @@ void Slices::backward_with_offsets(const Crew& crew, Index s, Index rows, const 
   const Stage& dense = slice.plan.stages[stages_ - 1];
   const Matrix &x = slice.buffers.values[stages_ - 1], &delta = slice.buffers.deltas[stages_];
   copy(x.from(rows), offsets_.from(0, first_column(s)), 1, dense.inputs);
-  crew.multiply(column_sums_job(delta, rows, dense.outputs, {.out = delta.from(rows)}));
+  crew.multiply(column_sums_job(delta, rows, dense.outputs,
+                                [&] { return Epilogue{.out = delta.from(rows)}; }));
   Stages{slice.without_bias, slice.weights, 0, stages_}.backward(crew, slice.buffers, rows + 1,
                                                                  sink);
   if (bias_of(s) == kAbsent) return;

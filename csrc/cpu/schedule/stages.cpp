@@ -133,30 +133,29 @@ void dense_input_gradient(const Crew& crew, const Rows& r, Activation before, co
 
 // `input` holds the sparse form of x, if there is one.
 void dense_gradients(const Crew& crew, const Rows& r, const Buffers& input, const Sink& sink) {
-  const Epilogue epilogue = sink.epilogue(r.weights, r.stage.kernel);
-  const bool has_bias = r.stage.bias != kAbsent;
-  const Job sums = column_sums_job(r.delta, r.count, r.outputs,
-                                   has_bias ? sink.epilogue(r.weights, r.stage.bias) : Epilogue{});
-  const SparseRow* const entries = input.sparse_input.rows;
-  if (entries && input.scatters && epilogue.is_plain_descent()) {
-    const double cycles = input.density * double(r.count) * (30 + double(r.outputs) / 4);
-    crew.each_span(r.inputs, cycles, 1, [&](Index first, Index count) {
-      scatter(entries, r.count, r.delta, r.outputs, epilogue, first, first + count);
-      if (has_bias && first == 0) multiply(sums, crew.workspace);
-    });
-    return;
-  }
-  const bool flip = r.weights[r.stage.kernel].is_transposed();
+  const bool has_bias = r.stage.bias != kAbsent, flip = r.weights[r.stage.kernel].is_transposed();
+  const Job sums = column_sums_job(r.delta, r.count, r.outputs, [&]() FASTNN_LAMBDA {
+    return has_bias ? sink.epilogue(r.weights, r.stage.bias) : Epilogue{};
+  });
   const Job job{.a = (flip ? r.delta : r.x).transposed(),
                 .b = flip ? r.x : r.delta,
                 .rows = flip ? r.outputs : r.inputs,
                 .cols = flip ? r.inputs : r.outputs,
                 .depth = r.count,
                 .method = Method::tiles,
-                .epilogue = epilogue,
+                .epilogue = sink.epilogue(r.weights, r.stage.kernel),
                 .sparse_a = input.sparse_transposed.rows,
                 .density = input.density,
                 .may_skip_zeros = true};
+  const SparseRow* const entries = input.sparse_input.rows;
+  if (entries && input.scatters && job.epilogue.is_plain_descent()) {
+    const double cycles = input.density * double(r.count) * (30 + double(r.outputs) / 4);
+    crew.each_span(r.inputs, cycles, 1, [&](Index first, Index count) {
+      scatter(entries, r.count, r.delta, r.outputs, job.epilogue, first, first + count);
+      if (has_bias && first == 0) multiply(sums, crew.workspace);
+    });
+    return;
+  }
   const Transposition transposition{entries, input.sparse_transposed};
   crew.multiply(job, has_bias ? &sums : nullptr, entries ? &transposition : nullptr);
 }

@@ -28,16 +28,4 @@ Weights* view_weights(Arena& arena, const Plan& plan) {
   return weights;
 }
 
-Epilogue Sink::epilogue(const Weights* weights, int parameter) const {
-  const Weights& w = weights[parameter];
-  if (kind != Finish::update)
-    return {.kind = kind, .out = gradients ? gradients[parameter] : w.stored(w.gradient)};
-  return {.kind = kind,
-          .out = w.stored(w.value.data),
-          .rule = rule,
-          .coefficients = coefficients,
-          .slots = {w.slots[0], w.slots[1]},
-          .adjustment = {w.penalty, coefficients->penalty, scale}};
-}
-
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -42,7 +42,17 @@ struct Sink {
   double scale = 1;  // of the gradient that the optimizer takes
 
   // The epilogue for one parameter's gradient, the way round that it is stored.
-  Epilogue epilogue(const Weights* weights, int parameter) const;
+  FASTNN_INLINE Epilogue epilogue(const Weights* weights, int parameter) const {
+    const Weights& w = weights[parameter];
+    if (kind != Finish::update)
+      return {.kind = kind, .out = gradients ? gradients[parameter] : w.stored(w.gradient)};
+    return {.kind = kind,
+            .out = w.stored(w.value.data),
+            .rule = rule,
+            .coefficients = coefficients,
+            .slots = {w.slots[0], w.slots[1]},
+            .adjustment = {w.penalty, coefficients->penalty, scale}};
+  }
 };
 
 }  // namespace fastnn::cpu::FASTNN_BUILD
