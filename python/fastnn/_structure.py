@@ -22,6 +22,9 @@ WEIGHT_STREAM, SHUFFLE_STREAM, SPLIT_STREAM, DROPOUT_STREAM = range(4)
 
 
 class Structure:
+    _columns: tuple[str, ...] | None = None
+    """The names of the features, if the model has trained on a data frame that had names."""
+
     def __init__(
         self,
         layers: Iterable[Layer | Structure] | None,
