@@ -305,30 +305,3 @@ def test_a_failing_pipeline_undoes_the_epoch(monkeypatch, error):
     with pytest.raises(error):
         model.fit(rows().batch(8).prefetch(2).map(fail_late), epochs=2, verbose=0)
     assert_same_weights(model, expected)
-
-
-def test_a_small_buffer_over_sorted_rows_warns():
-    x, y = np.zeros((600, 2)), np.arange(600) // 200
-    for dataset in stream(x, y).shuffle(10).batch(8), rows(x, y).batch(8):
-        with pytest.warns(UserWarning, match="grouped by class") as caught:
-            make().fit(dataset, epochs=2, verbose=0)
-        assert len(caught) == 1
-        make().fit(dataset, shuffle=False, verbose=0)
-    for dataset in stream(x, y).shuffle(600), rows(x, y).map(same).shuffle(10):
-        make().fit(dataset.batch(8), verbose=0)
-
-
-def test_a_reshuffle_warns_where_it_would_mislead():
-    def fit(**options):
-        dataset = rows().shuffle(ROWS, **options)
-        training, held = dataset.skip(20).shuffle(9).batch(8), dataset.take(20).batch(8)
-        return make().fit(training, validation_data=held, verbose=0)
-
-    with pytest.warns(UserWarning, match="they share rows") as caught:
-        fit()
-    assert (
-        fit(reshuffle_each_iteration=False).history == fit(reshuffle_each_iteration=False).history
-    )
-    with pytest.warns(UserWarning, match="will not give") as also:
-        make().predict(Dataset.zip(Dataset.from_tensor_slices(X).shuffle(9), rows()).batch(8))
-    assert caught[0].filename == also[0].filename == __file__

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -58,7 +57,6 @@ class Feeds:
     def __init__(self, model: Sequential):
         self._model, self._loss = model, model._compiled()[1].name
         self._open: list[Passes] = []
-        self._cut_reshuffles: tuple[object, ...] = ()
 
     def __enter__(self) -> Feeds:
         return self
@@ -81,8 +79,8 @@ class Feeds:
         seed = (SPLIT_STREAM, model._seed) if shuffle else None
         if is_dataset(data[0]):
             _refuse_with_dataset(data, batch_size=batch_size, validation_split=fraction or None)
-            self._cut_reshuffles = data[0]._cut_reshuffles
-            return self._epochs(data[0], steps, class_weight, warns=shuffle), None
+            # The batches of an own loss may mean something, such as the results of one query.
+            return self._epochs(data[0], steps, class_weight, shuffle and self._loss != "own"), None
         if steps is None and not needs_blocks(model._device, model._dtype, *data):
             examples = self._read(*data).moved_to(model._device)
             if fraction:
@@ -109,13 +107,6 @@ class Feeds:
                 return Feed.of(held, batch_size)
             return None if held is None else self._passes(held, None, "")
         if is_dataset(given):
-            if any(seeds in self._cut_reshuffles for seeds in given._cut_reshuffles):
-                warnings.warn(
-                    "the training and validation data are cut from one dataset that is shuffled "
-                    "anew in each pass, so they share rows. Shuffle it with "
-                    "reshuffle_each_iteration=False before take and skip",
-                    stacklevel=4,
-                )
             given = given, None
         elif not isinstance(given, (tuple, list)) or len(given) not in (2, 3):
             raise TypeError(
@@ -171,22 +162,26 @@ class Feeds:
         dataset: Dataset,
         steps: int | None,
         class_weight: Mapping[int, float] | None,
-        warns: bool = False,
+        must_mix: bool = False,
     ) -> Feed:
         """A feed whose order follows from the number of epochs that the model has trained."""
-        from fastnn.data._passes import limited, warn_if_sorted
+        from fastnn.data import Dataset
+        from fastnn.data._passes import limited
+        from fastnn.data._sorted import mixed, refuse_if_sorted
 
         model, first = self._model, self._model._epochs_trained
         if steps is None:
             dataset = limited(dataset, None, "steps_per_epoch")
         else:
             steps = whole_number(steps, "steps_per_epoch")
+        if must_mix:
+            dataset = Dataset(mixed(dataset._stage), dataset)
         passes = self._start(dataset, first, class_weight, steps)
 
         def stream() -> Iterable[Examples]:
             examples = passes.stream(model._epochs_trained)
-            if warns and model._epochs_trained == first and not passes.is_well_shuffled:
-                return warn_if_sorted(examples, self._loss)
+            if must_mix and model._epochs_trained == first and not passes.is_well_shuffled:
+                return refuse_if_sorted(examples, self._loss)
             return examples
 
         return Feed(stream, 1, passes.rows, passes.steps)

@@ -15,6 +15,7 @@ from fastnn.data import _stages
 from fastnn.data._elements import Element, TensorSpec, each, leaves
 from fastnn.data._orders import Order, Seeds, Turn
 from fastnn.data._prefetch import Prefetch
+from fastnn.data._reshuffles import Part, Reshuffle, require_apart, require_fixed_order
 from fastnn.data._slices import Counting, SliceBatches, Slices, slices_of, zipped
 from fastnn.data._sources import Constant, Generated
 from fastnn.data._tfrecord import Records
@@ -38,9 +39,15 @@ class Dataset:
         if not isinstance(stage, _stages.Stage):
             raise TypeError("make a Dataset with a method such as Dataset.from_tensor_slices")
         self._stage = stage
-        self._reshuffles: tuple[Seeds, ...] = sum((s._reshuffles for s in sources), ())
-        self._cut_reshuffles: tuple[Seeds, ...] = sum((s._cut_reshuffles for s in sources), ())
-        """Those that come before a `take` or `skip`, which then keeps other elements each pass."""
+        self._reshuffles: tuple[Part, ...] = sum((s._reshuffles for s in sources), ())
+
+    def _to_read(self) -> _stages.Stage:
+        for part in self._reshuffles:
+            part.note_read()
+        return self._stage
+
+    def _require_fixed_order(self) -> None:
+        require_fixed_order(self._reshuffles)
 
     @staticmethod
     def from_tensors(tensors: Element) -> Dataset:
@@ -116,6 +123,7 @@ class Dataset:
         parts = leaves(structure)
         if not parts or not all(isinstance(part, Dataset) for part in parts):
             raise TypeError("zip needs datasets, or one tuple or dict of them")
+        require_apart(part._reshuffles for part in parts)
         return Dataset(zipped(each(lambda part: part._stage, structure)), *parts)
 
     def map(
@@ -149,7 +157,7 @@ class Dataset:
         seeds = Seeds(seed, reshuffle_each_iteration)
         result = Dataset(self._stage.shuffled(buffer_size, seeds), self)
         if reshuffle_each_iteration:
-            result._reshuffles += (seeds,)
+            result._reshuffles += (Part(Reshuffle()),)
         return result
 
     def batch(
@@ -201,12 +209,14 @@ class Dataset:
 
     def _window(self, offset: int, count: float) -> Dataset:
         result = Dataset(self._stage.window(offset, count), self)
-        result._cut_reshuffles = self._reshuffles
+        result._reshuffles = tuple(part.cut(offset) for part in self._reshuffles)
         return result
 
     def repeat(self, count: int | None = None) -> Dataset:
         """`count` passes, or without a count no end of them."""
-        return Dataset(self._stage.repeated(math.inf if count is None else _count(count)), self)
+        result = Dataset(self._stage.repeated(math.inf if count is None else _count(count)))
+        result._reshuffles = tuple(part.repeated() for part in self._reshuffles)
+        return result
 
     def prefetch(self, buffer_size: int) -> Dataset:
         """Makes up to `buffer_size` elements ahead of their use, in a thread."""
@@ -220,7 +230,7 @@ class Dataset:
         """The last of `state = reduce_func(state, element)`."""
         if self._stage.length == math.inf:
             raise ValueError("reduce would never finish: the dataset repeats without end")
-        with closing(self._stage.read(Turn())) as elements:
+        with closing(self._to_read().read(Turn())) as elements:
             return functools.reduce(reduce_func, elements, initial_state)
 
     @functools.cached_property
@@ -237,7 +247,7 @@ class Dataset:
         return iter(self)
 
     def __iter__(self) -> Iterator[Element]:
-        return self._stage.read(Turn())
+        return self._to_read().read(Turn())
 
     def __len__(self) -> int:
         length = self._stage.length

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -13,10 +12,9 @@ from typing import TypeVar
 import numpy as np
 
 from fastnn._arrays import DType, whole_number
-from fastnn._device import CPU, Array, Device
+from fastnn._device import Array, Device
 from fastnn._examples import Examples
 from fastnn._lazy import needs_blocks
-from fastnn._targets import classes_of
 from fastnn.data._blocks import Block, Table, Whole, joined_blocks, require_batches
 from fastnn.data._dataset import Dataset
 from fastnn.data._elements import as_leaf
@@ -26,8 +24,6 @@ from fastnn.data._sources import Generated
 from fastnn.data._stages import Repeat, Stage
 
 _Result = TypeVar("_Result")
-
-_FEWEST_CHANGES = 50  # of class between neighbours; with fewer to expect, chance could halve them
 
 
 def batches_of(
@@ -48,7 +44,7 @@ def batches_of(
 def limited(dataset: Dataset, steps: int | None, name: str) -> Dataset:
     """One pass that ends."""
     if steps is not None:
-        return dataset.take(whole_number(steps, name))
+        return Dataset(dataset._stage.window(0, whole_number(steps, name)), dataset)
     if dataset._stage.length == math.inf:
         raise ValueError(f"the dataset repeats without end: pass {name}, or leave out repeat()")
     return dataset
@@ -80,7 +76,7 @@ def each_x(
 ) -> Generator[_Result, None, None]:
     """`function` of the features of one pass, a block of rows at a time."""
     is_empty = True
-    with closing(_blocks(dataset._stage, Turn(seed, 0), 0, None, labelled=False)) as blocks:
+    with closing(_blocks(dataset._to_read(), Turn(seed, 0), 0, None, labelled=False)) as blocks:
         for block in filter(None, blocks):
             is_empty = False
             yield _located(function, block)
@@ -107,7 +103,7 @@ class Passes:
         steps: int | None = None,
         context: str = "",
     ):
-        stage = dataset._stage
+        stage = dataset._to_read()
         require_batches(stage)
         # Only reading finds a place in what a generator yields, and that may have no end.
         self._can_resume = stage.length == math.inf or not stage.has(Generated)
@@ -182,30 +178,3 @@ class Passes:
 
     def _explain(self, message: str) -> str:
         return self._context + message
-
-
-def warn_if_sorted(stream: Iterable[Examples], loss: str) -> Iterator[Examples]:
-    """`stream`, with a warning at its end if neighbouring rows mostly share their class."""
-    counts, alike, pairs = np.zeros(0, np.int64), 0, 0
-    for examples in stream:
-        with examples.home:
-            classes = None if loss == "own" else classes_of(examples.targets, loss)
-            if classes is not None:
-                classes = CPU.take(classes if examples.subset is None else classes[examples.subset])
-                found = np.bincount(classes, minlength=len(counts))
-                found[: len(counts)] += counts
-                counts = found
-                alike += int(np.count_nonzero(classes[1:] == classes[:-1]))
-                pairs += len(classes) - 1
-        yield examples
-    if pairs:
-        by_chance = float(np.square(counts / counts.sum()).sum())
-        expected = (1 - by_chance) * pairs
-        if expected >= _FEWEST_CHANGES and pairs - alike < expected / 2:
-            warnings.warn(
-                f"the dataset's rows come grouped by class ({alike / pairs:.0%} of them follow one "
-                f"of their own class, against {by_chance:.0%} by chance), which harms training. "
-                "Shuffle them before batch, with a buffer that spans the classes. If that order "
-                "is meant, pass shuffle=False to fit",
-                stacklevel=2,
-            )
