@@ -99,7 +99,7 @@ def test_dates(cell):
     assert np.fmin(*_cells.moment(cell)) == expected
 
 
-@pytest.mark.parametrize("cell", ["2024-02-30", "1.2.10", "2024", "May", "25:00", "", None, 7.5])
+@pytest.mark.parametrize("cell", ["2024-02-30", "1.2.3", "2024", "May", "25:00", "", None, 7.5])
 def test_what_is_not_a_date(cell):
     assert np.isnan(_cells.moment(cell)).all()
 

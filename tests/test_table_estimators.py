@@ -118,8 +118,10 @@ def test_an_array_is_matched_by_position():
     array = X.to_numpy()
     model = TableRegressor(drop=[1], random_state=0).fit(array, FRAME["cost"])
     assert model.score(array, FRAME["cost"]) > 0.95
-    with pytest.raises(ValueError, match="has 5 columns, but training had 4"):
+    with pytest.raises(ValueError, match=r"has 5 features, but .* expecting 4"):
         model.predict(np.hstack([array[:, :1], array]))
+    with pytest.raises(ValueError, match="has 3 columns, but training had 4"):
+        model.model_.predict(array[:, 1:])
 
 
 def test_weights_favour_a_class():

@@ -54,6 +54,10 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         check_consistent_length(table.places, y, weights)
         if not len(y):
             raise ValueError("the table has no rows")
+        if not table.columns:
+            raise ValueError(
+                f"X has 0 feature(s) (shape=({len(y)}, 0)) while a minimum of 1 is required."
+            )
         target, classes = self._target(table, Column.of("y" if name is None else str(name), y), y)
         self.model_ = train(table, target, self._settings(), self._weights(y, weights))
         if classes is not None:  # only now, or a fit that fails would rename the old classes
@@ -79,6 +83,16 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _table(self, X: Any) -> Table:
         return as_table(X, self.decimal, self.date_order)
+
+    def _rows(self, X: Any) -> Table:
+        """The table to predict for. Errors are worded as scikit-learn's checks require."""
+        table = self._table(X)
+        if not table.has_names and len(table.columns) != self.n_features_in_:
+            raise ValueError(
+                f"X has {len(table.columns)} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        return table
 
     def _target(self, table: Table, column: Column, y: Array) -> tuple[Target, Array | None]:
         """The target, and a classifier's labels in the dtype of `y`."""
@@ -133,7 +147,7 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Array:
         """Each row's probability of each of `classes_`."""
-        return self._model().predict_proba(self._table(X))
+        return self._model().predict_proba(self._rows(X))
 
     def _target(self, table: Table, column: Column, y: Array) -> tuple[Target, Array]:
         keys = column.categories
@@ -141,7 +155,8 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
             _refuse_rows(np.flatnonzero(keys.codes == keys.cells.index("")))
         if y.dtype == object and not isinstance(y[0], str):
             y = np.array(y.tolist())
-        check_classification_targets(y)
+        with np.errstate(invalid="ignore"):  # it casts an infinity before it refuses it
+            check_classification_targets(y)
         classes, positions = np.unique(y, return_inverse=True)
         return Target(column.name, positions, classes.tolist()), classes
 
@@ -162,7 +177,7 @@ class TableRegressor(RegressorMixin, _TableEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """A number for each row, in the target's own units."""
-        return self._model().predict(self._table(X))
+        return self._model().predict(self._rows(X))
 
     def _target(self, table: Table, column: Column, y: Array) -> tuple[Target, None]:
         target, rows, _ = read_numbers(table, column)

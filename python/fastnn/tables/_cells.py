@@ -24,8 +24,19 @@ _TRUTHS = {"true": "1", "false": "0"}
 _REPAIRS = {0: None, 0xFEFF: None, 0x200B: None, 0x2212: "-", 0x2019: "'"}
 _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(?!\d{3}$)\d+)(e[-+]?\d{1,2})?", re.ASCII)
+# A list, since other letters before a number make a name, such as SKU 12.
+_CURRENCY_CODES = (
+    "aed ars aud bdt bgn brl cad chf clp cny cop czk dkk egp eur gbp hkd huf idr ils inr isk jpy "
+    "kes krw mxn myr ngn nok nzd php pkr pln qar rmb ron rub sar sek sgd thb try twd uah usd vnd "
+    "zar"
+)
+CURRENCY = re.compile(
+    rf"(?:us|ca?|au?|nz|hk|mx|nt|r|s)?\$|[€£¥₹₩₽₺₪₫₱₦฿₴]|{_CURRENCY_CODES.replace(' ', '|')}"
+    r"|(?:kr|rs|rp|fr)(?:\.|\b)"
+)
 _NUMBER = re.compile(
-    r"(?P<sign>[-+]?)(?P<currency>[$€£¥₹]?) ?(?P<late_sign>-?)(?P<digits>[\d.,' ]*\d\.?)"
+    rf"(?P<sign>[-+]?)(?P<currency>{CURRENCY.pattern}|) ?(?P<late_sign>-?)"
+    r"(?P<digits>[\d.,' ]*\d\.?)"
     r"(?P<power>e[-+]?\d+)? ?(?P<unit>[^\d .,+-]\D{0,11}[23]?)?",
     re.ASCII,
 )
@@ -36,7 +47,7 @@ _DIGITS = {
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
-}
+} | {f"q{quarter}": 3 * quarter - 2 for quarter in (1, 2, 3, 4)}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _CLOCK = re.compile(
@@ -50,11 +61,13 @@ _DAYS = [
         r"(?P<year>(19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)",
         r"(?P<year>(19|20)\d\d)[-/](?P<month>\d\d)",
         r"(?P<day>\d\d?)[-/.](?P<month>\d\d?)[-/.](?P<year>\d{4})(?P<swaps>)",
-        r"(?P<day>\d\d?)/(?P<month>\d\d?)/(?P<year>\d\d)(?P<swaps>)",
-        r"(?P<day>\d\d)[-.](?P<month>\d\d)[-.](?P<year>\d\d)(?P<swaps>)",
+        r"(?P<month>\d\d?)[-/](?P<year>(19|20)\d\d)",
+        r"(?P<year>(19|20)\d\d)[- ]?(?P<month>q[1-4]|[a-z]+)",
+        r"(?P<day>\d\d?)([-/.])(?P<month>\d\d?)\2(?P<year>\d\d)(?P<swaps>)",
         r"(?P<day>\d\d?)(st|nd|rd|th|\.)?[-/ ]?(?P<month>[a-z]+)\.?,?[-/ ]?(?P<year>\d{4}|\d\d)",
         r"(?P<month>[a-z]+)\.? (?P<day>\d\d?)(st|nd|rd|th)?,? (?P<year>\d{4})",
-        r"(?P<month>[a-z]+)\.?[- ](?P<year>\d{4})",
+        r"(?P<month>q[1-4]|[a-z]+)\.?[-/ ](?P<year>\d{4})",
+        r"(?P<month>[a-z]+)\.?([-/]| ?')(?P<year>\d\d)",
     )
 ]
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -115,7 +128,7 @@ def number(cell: object) -> tuple[float, float, str]:
         return *_NEITHER, ""
     sign = -1 if "-" in (match["sign"], match["late_sign"]) else 1
     point, comma = (_value(match["digits"], mark, match["power"] or "") for mark in ".,")
-    return sign * point, sign * comma, match["currency"] + (match["unit"] or "")
+    return sign * point, sign * comma, match["currency"].rstrip(".") + (match["unit"] or "")
 
 
 def moment(cell: object) -> tuple[float, float]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -21,6 +22,13 @@ _MOST_BLANKS = 20
 _SAMPLE = 200
 _PADDED = re.compile(r"\s*0\d+\s*")
 _DATE_NAME = re.compile(r"(?i)(^|[\W_])(date|day|timestamp)$|^date[\W_]")
+_VERSION_NAME = re.compile(r"(?i)version|release$|firmware|build$|(^|[\W_])(ver|rev|section)$")
+_DOTTED = re.compile(r"\d+\.\d+\.\d+|\d+-\d+-\d+")
+_SHORT = re.compile(r"(\d[-.]\d\d?|\d\d[-.]\d)[-.]\d\d")
+_DAY_OR_YEAR = re.compile(r"[a-z]+\.?[-/](\d\d?)")
+_MEASUREMENT = re.compile(
+    r"\D*\d[\d.,' ]*[.,]\d+\D*|\d+:\d\d(:\d\d)?|(\d+ ?[dhms'\"]+[a-z]* ?){2,}"
+)
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uid|unnamed: \d+)$)|[a-z](Id|ID)$")
 
 
@@ -54,7 +62,7 @@ def learn(
         else:
             rule = _category(column, may_drop)
             if column not in as_categories:
-                _warn_if_mixed(table, column)
+                _warn_if_misread(table, column, rule)
         if len(rule.get("categories", ())) > _MOST_ONE_HOT:
             rule |= {"kind": "embedded", "pooled_id": ids}
             ids += 1 + len(rule["categories"])
@@ -76,7 +84,8 @@ def measured(column: Column, kinds: Sequence[str] = ("date", "number")) -> Readi
         is_rare = bad < good and bad <= max(1, good // 20)
         is_outnumbered = is_read.sum() >= max(10, 3 * is_stray.sum())  # as by a common "unknown"
         if is_rare or is_outnumbered:
-            return None if kind == "number" and _are_codes(column) else reading
+            are_names = _are_codes(column) if kind == "number" else _only_look_like_dates(reading)
+            return None if are_names else reading
     return None
 
 
@@ -98,16 +107,43 @@ def _are_codes(column: Column) -> bool:
     return len({len(text) for text in texts if text[:1].isdecimal()}) == 1
 
 
-def _warn_if_mixed(table: Table, column: Column) -> None:
-    if column.is_categorical or not _may_be(column, "number"):
+def _only_look_like_dates(reading: Reading) -> bool:
+    """Whether 1.2.24 is a version, or Mar-24 a day of no year, to judge by the column's others."""
+    column = reading.column
+    if isinstance(column.cells, np.ndarray):
+        return False
+    texts = [cell.strip().lower() if isinstance(cell, str) else "" for cell in column.cells]
+    if any(map(_SHORT.fullmatch, texts)):
+        unread = [_DOTTED.fullmatch(text) for text in itertools.compress(texts, ~reading.is_read)]
+        others = sum(map(bool, unread))
+        return bool(_VERSION_NAME.search(column.name)) or others > len(texts) // 50
+    days = {int(match[1]) for match in map(_DAY_OR_YEAR.fullmatch, texts) if match}
+    return len(days) > 12 and min(days) >= 1 and 29 <= max(days) <= 31
+
+
+def _warn_if_misread(table: Table, column: Column, rule: Rule) -> None:
+    """For a column that is not read as numbers or dates, but whose cells may be meant so."""
+    if column.is_categorical or isinstance(column.cells, np.ndarray):
         return
-    reading = _spelling.read(column, "number")
-    is_text = ~reading.is_read & ~reading.is_blank
-    if 0 < column.counts[is_text].sum() <= column.counts[reading.is_read].sum():
+    outcome = "left out" if rule["kind"] == "dropped" else "read as categories"
+    keep = table.option("categories")
+    for kind, remedy in ("number", f"with {table.option('numbers')}"), ("date", "by mending them"):
+        if _may_be(column, kind):
+            reading = _spelling.read(column, kind)
+            is_text = ~reading.is_read & ~reading.is_blank
+            if 0 < column.counts[is_text].sum() <= column.counts[reading.is_read].sum():
+                warn(
+                    f"{table.example(column, is_text)} is one of too many cells that are not "
+                    f"{kind}s, so the column is {outcome}: settle it {remedy} or with {keep}"
+                )
+                return
+    keys = column.categories.cells
+    sample = [key for key in keys[:: 1 + len(keys) // _SAMPLE] if key not in _cells.BLANKS]
+    found = [key for key in sample if _MEASUREMENT.fullmatch(key)]
+    if len(keys) > _MOST_ONE_HOT and len(found) > len(sample) / 2:
         warn(
-            f"{table.example(column, is_text)} is one of too many cells that are not numbers, so "
-            f"the column is read as categories: settle it with {table.option('numbers')} or "
-            f"{table.option('categories')}"
+            f"column {column.name!r} is {outcome}, since cells such as {found[0]!r:.60} are no "
+            f"numbers: write them as plain ones, or name the column in {keep}"
         )
 
 

@@ -70,7 +70,8 @@ def _numbers(column: Column, unit: str | None) -> Reading:
     if unit is None:
         found = collections.Counter(units[i] for i in np.flatnonzero(~np.isnan(values).all(axis=0)))
         unit, count = found.most_common(1)[0] if found else ("", 0)
-        unit = unit if count >= 10 else ""  # a few, such as 1st and 2nd, are names
+        if count < 10 and not _cells.CURRENCY.fullmatch(unit):
+            unit = ""  # a few, such as 1st and 2nd, are names
     values[:, [other not in ("", unit) for other in units]] = np.nan
     numbers = itertools.compress(column.cells, ~np.isnan(values).all(axis=0))
     has_both = any(isinstance(cell, str) and "," in cell and "." in cell for cell in numbers)
@@ -156,6 +157,8 @@ def _infer(table: Table, kind: str, readings: list[Reading], learnt: dict[str, A
     cell = table.example(unclear[0].column, unclear[0].is_ambiguous)
     reason = f" ({'; '.join(facts)})" if facts else ""
     remedy = " or ".join(table.option(option, choice) for choice in choices)
+    if kind == "date" and not learnt:
+        remedy += f", or {table.option('categories')} if these are no dates"
     raise ValueError(f"{cell} could be either of two {kind}s{reason}: pass {remedy}")
 
 

@@ -169,9 +169,10 @@ def as_table(data: Any, decimal: str | None = None, date_order: str | None = Non
         kind = type(data).__name__
         data = np.asarray(data, object if isinstance(data, Sequence) else None)
         if data.ndim != 2:
+            advice = f" of shape {data.shape}. Reshape your data into rows" * bool(data.ndim)
             raise (ValueError if data.ndim else TypeError)(
                 "a table is a pandas DataFrame, a list with a dict for each row, or a 2-D array "
-                f"that is not sparse, but this is a {kind}"
+                f"that is not sparse, but this is a {kind}{advice}"
             )
         named, has_names = enumerate(data.T), False
     columns = [Column.of(_cells.tidy(str(name)), values) for name, values in named]

@@ -65,6 +65,9 @@ def train(
     if weights is not None:
         if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
             raise ValueError("weights must be finite, at least 0, and not all zero")
+        if not weights.all():  # such rows must not shape the scaling, or decide when to stop
+            kept = np.flatnonzero(weights)
+            return train(table.take(kept), target.take(kept), settings, weights[kept], spelling)
         weights = weights / weights.mean()  # what counts as a gain must not depend on their scale
     extras: dict[str, Any] = {}
     if target.classes is None:
