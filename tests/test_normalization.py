@@ -243,3 +243,16 @@ def test_log1p_tells_tiny_values_apart(device):
     layer.adapt(x)
     result = nn.Sequential([layer], device=device).predict(x)
     assert_close(result[:, 0], np.linspace(-(2**0.5), 2**0.5, 5), 1e-5)
+
+
+@pytest.mark.parametrize("method", ["zscore", "minmax"])
+def test_a_feature_that_float32_would_lose_is_refused(method):
+    x = np.column_stack([np.arange(60.0), 1.7e9 + np.arange(60), np.full(60, 1.7e9 + 0.1)])
+    layer = nn.Normalization(method=method)
+    layer.adapt(x)
+    with pytest.raises(ValueError, match=r"near 1\.7e\+09.*dtype='float64'"):
+        nn.Sequential([layer]).predict(x)
+    scaled = nn.Sequential([layer], dtype="float64").predict(x)
+    assert_close(scaled[:, 1], scaled[:, 0], 1e-6)
+    layer.adapt(x[:, ::2])
+    assert not nn.Sequential([layer]).predict(x[:, ::2])[:, 1].any()

@@ -129,7 +129,7 @@ class Layer:
         device, dtype = None, None  # which the weights decide
         if not self.weights:
             device = home.name
-            dtype = FLOAT64 if x.dtype == FLOAT64 and not self._has_weights else FLOAT32
+            dtype = FLOAT64 if x.dtype.char == "d" and not self._has_weights else FLOAT32
         model = Stack([self], self.name, None, device, dtype, None)
         if x.ndim == 1 and not self._takes_one_number():
             return model(x[None], training)[0]

@@ -12,6 +12,7 @@ from fastnn._device import CPU, Array, to_host
 from fastnn.layers._base import Layer, Operation, Shape, chosen_columns, column_list, indices
 from fastnn.layers._statistics import Statistics, blocks
 
+_NOISE = 1e-13  # the relative spread that rounding in float64 can leave in a constant
 _METHODS = {"zscore": ("mean", "variance"), "minmax": ("minimum", "maximum")}
 _TRANSFORMS: dict[str | None, tuple[Callable[[Array], Array], str]] = {
     None: (np.asarray, "values must be finite"),
@@ -36,6 +37,7 @@ class Normalization(Layer):
         columns: The columns of the last axis to work on. The others pass through.
     """
 
+    _is_adapted = False
     _arguments = (
         *("axis", "mean", "variance", "invert"),
         *("method", "transform", "columns", "minimum", "maximum"),
@@ -116,6 +118,7 @@ class Normalization(Layer):
         if statistics is None:
             raise ValueError("adapt needs at least one row")
         self._statistics, self._seen_shape = self._checked(statistics.results()), shape
+        self._is_adapted = True
         self._changed()
 
     def _statistic(self, name: str) -> Array | None:
@@ -196,7 +199,10 @@ class Normalization(Layer):
         with np.errstate(over="ignore"):
             spread = np.sqrt(other) if self.method == "zscore" else other - center
             # A spread below the rounding error of the values would only magnify that error.
-            spread = np.where(spread > np.finfo(dtype).eps * np.abs(center), spread, 1.0)
+            is_shown = spread > np.finfo(dtype).eps * np.abs(center)
+            if self._is_adapted and not is_shown.all():
+                self._refuse_lost(center[~is_shown], spread[~is_shown], dtype)
+            spread = np.where(is_shown, spread, 1.0)
             rows = (-center / spread, spread, 1) if self.invert else (center, 1 / spread, 1)
             for row, values in zip(table, rows, strict=True):
                 row[..., columns] = values
@@ -205,6 +211,17 @@ class Normalization(Layer):
                 f"the statistics of layer {self.name!r} are beyond the range of {dtype}"
             )
         return table
+
+    def _refuse_lost(self, centers: Array, spreads: Array, dtype: DType) -> None:
+        """Raises where a spread that `dtype` cannot show is no mere rounding error of the data."""
+        sizes = np.abs(centers)
+        is_lost = (sizes * np.finfo(dtype).eps > 1) & (spreads > sizes * _NOISE)
+        if is_lost.any():
+            raise ValueError(
+                f"layer {self.name!r} was adapted to a feature near {centers[is_lost][0]:g} that "
+                f"varies by {spreads[is_lost][0]:g}, which {dtype} cannot show: subtract an "
+                "offset from it, or give the model dtype='float64'"
+            )
 
     def _operations(self, shape: Shape, dtype: DType) -> list[Operation]:
         table = self._table(shape, dtype).reshape(3, -1)
