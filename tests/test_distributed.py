@@ -69,10 +69,23 @@ def test_the_runner_of_mpi4py_also_ends_the_job_on_an_exit(tmp_path):
     assert mpiexec(2, "-m", "mpi4py", "-c", code, folder=tmp_path).returncode not in (0, None)
 
 
+def test_a_rank_says_that_it_waits_for_one_that_is_late(tmp_path):
+    code = """
+        import time
+        from fastnn._parallel import channel
+        channel.LONG_WAIT = 0.05
+        comm.Barrier()
+        time.sleep(comm.rank)
+        model.fit(x, y, comm=comm)
+        """
+    job = mpiexec(2, "-c", START + textwrap.dedent(code), folder=tmp_path)
+    assert (job.returncode, job.stderr.count("rank 0 has waited 0.05 s")) == (0, 1), job.stderr
+
+
 def test_the_documented_script_runs(tmp_path):
     page = (TESTS.parent / "docs/distributed.md").read_text(encoding="utf-8")
     script = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    job = mpiexec(2, "-c", script, folder=tmp_path)
+    job = mpiexec(2, "-m", "mpi4py", "-c", script, folder=tmp_path)
     assert job.returncode == 0, job.stderr
     assert job.stdout.count("Epoch 1/") == 1
     assert float(re.search(r"^accuracy: (.*)", job.stdout, re.MULTILINE)[1]) > 0.9

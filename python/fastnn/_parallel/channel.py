@@ -20,6 +20,9 @@ _Value = TypeVar("_Value")
 
 PATIENCE = 10.0
 """The seconds that a failed rank waits for the others, before it aborts the job."""
+LONG_WAIT = 60.0
+"""The seconds after which a rank says that others have not started the call."""
+_SPIN = 0.001
 
 # What other ranks raise in turn, so that one `except` clause serves on all.
 _KINDS = (ValueError, TypeError, FloatingPointError, OSError, MemoryError, KeyboardInterrupt)
@@ -35,8 +38,27 @@ class _Failure(NamedTuple):
     trace: str
 
 
+def _wait_for_all(comm: MPI.Intracomm) -> None:
+    """MPI cannot tell a slow rank from one that has left, so this can only say what it awaits."""
+    meeting, start = comm.Ibarrier(), time.monotonic()
+    while not meeting.Test():
+        waited = time.monotonic() - start
+        if waited > LONG_WAIT:
+            print(
+                f"rank {comm.rank} has waited {LONG_WAIT:g} s for the others to call fit or "
+                "evaluate, and waits on. To end the job when a rank exits with a failure, start "
+                "it with: mpiexec ... python -m mpi4py SCRIPT",
+                file=sys.stderr,
+                flush=True,
+            )
+            meeting.Wait()
+        elif waited > _SPIN:
+            time.sleep(_SPIN)
+
+
 class Channel:
     def __init__(self, comm: MPI.Intracomm):
+        _wait_for_all(comm)
         self._comm = comm.Dup()  # apart from any messages of the user's callbacks
         self.rank, self.size = comm.rank, comm.size
         self._is_exchanging = self._all_know = False
