@@ -24,10 +24,13 @@ PICTURES = [
     for name in ("learning_curves", "confusion_matrix", "roc", "precision_recall", "predictions")
 ]
 _MOST_LISTED_CLASSES = 100
+_BLOCK_ROWS = 1 << 14
+_NEVER_MET = 1e-15
+"""Stands for the probability of a label that training lacked, whose loss would be infinite."""
 
 
 class Trial(NamedTuple):
-    """What a model and the baseline say of some rows: numbers, or each class's probability."""
+    """What a model and the baseline say of some rows: numbers, or log probabilities."""
 
     target: Target
     outputs: Array
@@ -38,13 +41,23 @@ def trial(model: TableModel, table: Table, target: Target, known: Target) -> Tri
     """The baseline always answers the mean of the `known` targets, or their classes' shares."""
     if target.classes is None:
         return Trial(target, model.predict(table), np.full(len(table), known.values.mean()))
-    outputs = model.predict_proba(table)
+    outputs = _log_probabilities(model, table)
     if new := target.classes[outputs.shape[1] :]:
         rows = counted(int((target.values >= outputs.shape[1]).sum()), "row")
         warn(f"the model never learnt {listed(new)}, so it is wrong in {rows}")
-        outputs = np.pad(outputs, [(0, 0), (0, len(new))])
+        outputs = np.pad(outputs, [(0, 0), (0, len(new))], constant_values=math.log(_NEVER_MET))
     shares = np.bincount(known.values, minlength=len(target.classes)) / len(known.values)
-    return Trial(target, outputs, np.broadcast_to(shares, outputs.shape))
+    baseline = np.log(np.maximum(shares, _NEVER_MET))
+    return Trial(target, outputs, np.broadcast_to(baseline, outputs.shape))
+
+
+def _log_probabilities(model: TableModel, table: Table) -> Array:
+    """From the logits, so that a row that is surely wrong counts in full."""
+    x = model.transform(table)
+    blocks = np.array_split(x, 1 + len(x) // _BLOCK_ROWS)
+    logits = np.concatenate([model.network.forward(b, logits=True) for b in blocks], dtype=float)
+    logits -= logits.max(axis=1, keepdims=True)
+    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
 
 def report(trials: list[Trial]) -> None:
@@ -85,7 +98,7 @@ def draw(trials: list[Trial], history: History | None, folder: Path) -> list[str
     if target.classes is None:
         figures["predictions"] = _predictions(target, outputs)
     else:
-        scores = nn.metrics.classification_report(target.values, outputs, target.classes)
+        scores = nn.metrics.classification_report(target.values, np.exp(outputs), target.classes)
         for plot in nn.plot.confusion_matrix, nn.plot.roc, nn.plot.precision_recall:
             figures[plot.__name__] = plot(scores)
     paths = [str(folder / f"{name}.png") for name in figures]
@@ -110,11 +123,10 @@ def _measure(target: Target, outputs: Array) -> dict[str, float]:
         return {"R2": explained, "RMSE": math.sqrt(squared), "MAE": np.mean(abs(outputs - y))}
     is_right, support = outputs.argmax(axis=1) == y, np.bincount(y)
     recalls = np.bincount(y, is_right)[support > 0] / support[support > 0]
-    surprise = -np.log(np.maximum(outputs[np.arange(len(y)), y], 1e-15))
     return {
         "accuracy": is_right.mean(),
         "balanced accuracy": recalls.mean(),
-        "log loss": surprise.mean(),
+        "log loss": abs(outputs[np.arange(len(y)), y].mean()),
     }
 
 

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.metaestimators import available_if
@@ -74,8 +75,11 @@ class MLPClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
+        """The logarithm of `predict_proba`, which stays finite where a probability rounds to 0."""
+        logits = self._outputs(X, logits=True)
+        if self.out_activation_ == "softmax":
+            return log_softmax(logits, axis=1)
+        return log_expit(np.hstack([-logits, logits]) if logits.shape[1] == 1 else logits)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -92,6 +92,7 @@ class Descent:
         estimator = self._estimator
         guard = EpochGuard(self._objective.trainer, self._model, ("_epochs_trained", "_draws"))
         self._open_record()
+        earlier = len(estimator.loss_curve_)
         try:
             for epoch in range(1 if is_partial else estimator.max_iter):
                 with guard:
@@ -103,6 +104,8 @@ class Descent:
                 if estimator._stalled > estimator.n_iter_no_change and not self._recover():
                     return
         except KeyboardInterrupt:
+            if len(estimator.loss_curve_) == earlier:  # returning would pass for a fit
+                raise
             warnings.warn("training was interrupted: the finished epochs are kept", stacklevel=5)
             return
         finally:

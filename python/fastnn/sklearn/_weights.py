@@ -72,8 +72,11 @@ class Weights(Parameters):
         except ValueError as error:
             raise ValueError(f"in coefs_ and intercepts_, taken in turns, {error}") from None
 
-    def _outputs(self, X: Any) -> Array:
+    def _outputs(self, X: Any, logits: bool = False) -> Array:
         model = self._current_model()
+        if logits:
+            design = self._design._replace(out_activation="identity")
+            model = rebuild(model, design, model.parameters)
         if not self._is_plain(X):
             X = validate_data(self, X, reset=False, **FEATURE_CHECKS)
         try:
