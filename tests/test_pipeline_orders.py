@@ -1,5 +1,8 @@
 """Orders of a Dataset that would spoil a model or its scores: sorted rows, and misused shuffles."""
 
+import contextlib
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -99,6 +102,28 @@ def test_a_split_of_a_reshuffled_dataset_is_refused_wherever_it_is_read(source):
     training, held = split(reshuffle_each_iteration=False)
     model.fit(training, validation_data=held, verbose=0)
     assert len({row.tobytes() for part in (training, held) for x, _ in part for row in x}) == 280
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_split_with_caches_is_clean_or_refused(seed):
+    endings = {
+        "plain": lambda part: part,
+        "cached": Dataset.cache,
+        "cached, then shuffled": lambda part: part.cache().shuffle(9),
+        "shuffled, then cached": lambda part: part.shuffle(9).cache(),
+    }
+    accepted = []
+    for first, second in itertools.product(endings, repeat=2):
+        shuffled = Dataset.range(50).shuffle(50, seed)
+        parts = endings[first](shuffled.take(20)), endings[second](shuffled.skip(20))
+        with contextlib.suppress(ValueError):
+            for _ in range(2):
+                assert sorted([*parts[0], *parts[1]]) == list(range(50))
+            accepted.append((first, second))
+    assert ("cached", "cached, then shuffled") in accepted
+    cached = Dataset.range(50).shuffle(50, seed).cache()
+    assert sorted([*cached.take(20), *cached.skip(20)]) == list(range(50))
+    assert all(a == b for a, b in Dataset.zip(cached, cached))
 
 
 def test_one_part_of_a_shuffle_is_a_fresh_sample_and_stretches_of_repeats_are_no_split():

@@ -41,6 +41,10 @@ class Dataset:
         self._stage = stage
         self._reshuffles: tuple[Part, ...] = sum((s._reshuffles for s in sources), ())
 
+    def _with_parts(self, change: Callable[[Part], Part]) -> Dataset:
+        self._reshuffles = tuple(map(change, self._reshuffles))
+        return self
+
     def _to_read(self) -> _stages.Stage:
         for part in self._reshuffles:
             part.note_read()
@@ -124,7 +128,8 @@ class Dataset:
         if not parts or not all(isinstance(part, Dataset) for part in parts):
             raise TypeError("zip needs datasets, or one tuple or dict of them")
         require_apart(part._reshuffles for part in parts)
-        return Dataset(zipped(each(lambda part: part._stage, structure)), *parts)
+        stage = zipped(each(lambda part: part._stage, structure))
+        return Dataset(stage, *parts)._with_parts(Part.branched)
 
     def map(
         self,
@@ -155,9 +160,9 @@ class Dataset:
         if buffer_size == 1:
             return self
         seeds = Seeds(seed, reshuffle_each_iteration)
-        result = Dataset(self._stage.shuffled(buffer_size, seeds), self)
+        result = Dataset(self._stage.shuffled(buffer_size, seeds), self)._with_parts(Part.branched)
         if reshuffle_each_iteration:
-            result._reshuffles += (Part(Reshuffle()),)
+            result._reshuffles += (Part(Reshuffle(seed is not None)),)
         return result
 
     def batch(
@@ -196,7 +201,7 @@ class Dataset:
             raise ValueError("a dataset without end cannot be cached: put cache before repeat")
         if isinstance(self._stage, (Slices, SliceBatches)) and not self._reshuffles:
             return self  # these are stored already
-        return Dataset(_stages.Cache(self._stage))
+        return Dataset(_stages.Cache(self._stage), self)._with_parts(Part.cached)
 
     def take(self, count: int) -> Dataset:
         """The first `count` elements, or with -1 all."""
@@ -209,14 +214,12 @@ class Dataset:
 
     def _window(self, offset: int, count: float) -> Dataset:
         result = Dataset(self._stage.window(offset, count), self)
-        result._reshuffles = tuple(part.cut(offset) for part in self._reshuffles)
-        return result
+        return result._with_parts(lambda part: part.cut(offset))
 
     def repeat(self, count: int | None = None) -> Dataset:
         """`count` passes, or without a count no end of them."""
-        result = Dataset(self._stage.repeated(math.inf if count is None else _count(count)))
-        result._reshuffles = tuple(part.repeated() for part in self._reshuffles)
-        return result
+        stage = self._stage.repeated(math.inf if count is None else _count(count))
+        return Dataset(stage, self)._with_parts(Part.repeated)
 
     def prefetch(self, buffer_size: int) -> Dataset:
         """Makes up to `buffer_size` elements ahead of their use, in a thread."""
