@@ -27,7 +27,12 @@ def parse():
     add("--only", nargs="+", metavar="TEXT", help="the rows whose name or group holds a TEXT")
     add("--peers", nargs="*", metavar="NAME[@THREADS]", help=f"from {', '.join(ADAPTERS)}")
     add("--threads", type=int, default=cores, help="cores for each contender (default: all)")
-    add("--seed", type=int, default=int(time.time()) % 10**6, help="for `random` (default: new)")
+    add(
+        "--seed",
+        type=int,
+        default=int(time.time()) % 10**6,
+        help="for `random` and `survey` (default: new)",
+    )
     add("--rounds", type=int, default=5, help="timings of each contender on a row (default: 5)")
     add("--timeout", type=float, default=120, help="seconds to wait for a contender (default: 120)")
     add("--out", type=Path, default=RESULTS, help="for JSON, tables and charts (bench/results)")
@@ -72,7 +77,11 @@ def plan(suite, options):
         elif peer not in contenders:
             contenders.append(peer)
     texts = options.only or [""]
-    return [(r, contenders) for r in rows if any(t in r.name or t in r.group for t in texts)]
+    return [
+        (row, [c for c in contenders if not row.peers or c.split("@")[0] in ("fastnn", *row.peers)])
+        for row in rows
+        if any(text in row.name or text in row.group for text in texts)
+    ]
 
 
 def main():

@@ -60,9 +60,9 @@ def _floor(record):
 
 
 def _cell(record, name, baseline):
-    seconds, result = best(record).get(name), record["results"][name]
+    seconds, result = best(record).get(name), record["results"].get(name)
     if seconds is None:
-        return "failed"
+        return "failed" if result else ""
     notes = [f"{seconds / baseline[name]:.2f} times"] if name in baseline else []
     if result["peak_memory"]:
         notes.append(f"{result['peak_memory'] / 1e6:.0f} MB")
@@ -104,7 +104,7 @@ def progress(record):
 def tables(results):
     parts, times = [], {record["name"]: best(record) for record in results["rows"]}
     for group, records in _groups(results):
-        names = list(records[0]["results"])
+        names = list(dict.fromkeys(name for record in records for name in record["results"]))
         lines = [["Row", *names, "Ratio", "fastnn's rate", "Floor", "Share"]]
         for record in records:
             cells = [_cell(record, name, times.get(record["baseline"], {})) for name in names]

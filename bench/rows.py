@@ -60,6 +60,7 @@ class Row:
     baseline: str = ""  # the row of which this one's times are also shown as a multiple
     dtype: str = "float32"
     precision: str = "float32"
+    peers: tuple[str, ...] | None = None  # those that can enter this row, if not all
 
     flops = 0
     bytes_moved = 0
@@ -83,7 +84,7 @@ class Row:
         raise NotImplementedError
 
 
-def _sample(array):
+def sample(array):
     """Few enough elements to send to another process, once all are known to be finite."""
     flat = np.ravel(array)
     if not np.isfinite(flat).all():
@@ -143,11 +144,11 @@ class Op(Row):
 
     def expected(self):
         arrays = [a.astype(np.float64) if a.dtype.kind == "f" else a for a in self.stored()]
-        return _sample(reference.OPS[self.op](*self.viewed(arrays)))
+        return sample(reference.OPS[self.op](*self.viewed(arrays)))
 
     def start(self, contender, cleanup):
         run = contender.op(self)
-        return Job(Timer(run, contender.wait), _sample(contender.to_numpy(run())))
+        return Job(Timer(run, contender.wait), sample(contender.to_numpy(run())))
 
 
 _operand = functools.lru_cache(4)(normal)
@@ -172,12 +173,12 @@ class Prediction(Row):
         x, y = self.workload.data()
         logits = reference.outputs(self.workload, self.workload.weights(), x)
         if self.api == "predict":
-            return _sample(reference.softmax(logits))
-        return _sample([reference.cross_entropy(logits, y), (logits.argmax(axis=1) == y).mean()])
+            return sample(reference.softmax(logits))
+        return sample([reference.cross_entropy(logits, y), (logits.argmax(axis=1) == y).mean()])
 
     def start(self, contender, cleanup):
         run = getattr(contender, self.api)(self, *self.workload.data())
-        return Job(Timer(run), _sample(run()))
+        return Job(Timer(run), sample(run()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,7 +250,7 @@ def _one_batch(workload):
 def _change(workload, weights):
     x = _one_batch(workload)[0][:256]
     before, after = (reference.outputs(workload, w, x) for w in (workload.weights(), weights))
-    return _sample(after - before)
+    return sample(after - before)
 
 
 @functools.cache
@@ -378,4 +379,4 @@ class AdamStep(Row):
         step = contender.adam_step(parameter, gradient, self.learning_rate)
         for gradient[:] in self.gradients():
             step()
-        return Job(Timer(step), _sample(parameter[:100]))
+        return Job(Timer(step), sample(parameter[:100]))

@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 
+from bench import survey
 from bench.estimators import rows as estimator_rows
 from bench.recipes import COSTS, RECIPES
 from bench.reference import SLOPES
@@ -201,6 +202,10 @@ def shared(options):
     return [alone, beside], ["jax", "torch", "sklearn"]
 
 
+def surveyed(options):
+    return survey.rows(options.seed), ["numpy", "torch", "jax", "keras", "sklearn", "onnxruntime"]
+
+
 GPU_SUITES = {"training": training, "kernels": kernels}
 SUITES = GPU_SUITES | {
     "random": random_networks,
@@ -216,4 +221,5 @@ SUITES = GPU_SUITES | {
     "threads": threads,
     "subnormals": subnormals,
     "shared": shared,
+    "survey": surveyed,
 }

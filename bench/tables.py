@@ -34,7 +34,7 @@ def main():
             ours = ["fastnn", "train", data, "--target", target, "--out", out, "--seed", seed]
             results["fastnn"].append(measure(ours))
             results["scikit-learn"].append(
-                measure(["bench.tables_sklearn", data, target, out, seed])
+                measure(["bench.tables_sklearn", "train", data, target, out, seed])
             )
     for name, runs in results.items():
         each = ", ".join(f"{score:.4f} in {seconds:.2f} s" for seconds, score in runs)

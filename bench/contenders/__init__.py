@@ -29,15 +29,17 @@ _EPOCHS = "training random threads startup shared import"
 ADAPTERS = {
     "fastnn": Adapter("fastnn", "Fastnn"),
     "fastnn-plain": Adapter("fastnn", "FastnnPlain", "costs"),
-    "jax": Adapter("jax", "Jax", f"{_EPOCHS} kernels many features"),
+    "jax": Adapter("jax", "Jax", f"{_EPOCHS} kernels many features survey"),
     "jax-vmap": Adapter("jax", "JaxVmap", "many"),
-    "keras": Adapter("keras", "Keras", _EPOCHS),
-    "numpy": Adapter("numpy", "Numpy", "kernels import"),
-    "onnxruntime": Adapter("onnxruntime", "OnnxRuntime", "predict import"),
+    "keras": Adapter("keras", "Keras", f"{_EPOCHS} survey"),
+    "numpy": Adapter("numpy", "Numpy", "kernels import survey"),
+    "onnxruntime": Adapter("onnxruntime", "OnnxRuntime", "predict import survey"),
     "sklearn": Adapter(
-        "sklearn", "Sklearn", "training threads startup shared import sparse estimators"
+        "sklearn", "Sklearn", "training threads startup shared import sparse estimators survey"
     ),
-    "torch": Adapter("torch", "Torch", f"{_EPOCHS} kernels predict steps subnormals features"),
+    "torch": Adapter(
+        "torch", "Torch", f"{_EPOCHS} kernels predict steps subnormals features survey"
+    ),
     "torch-graph": Adapter("torch", "TorchGraph", "training"),
 }
 

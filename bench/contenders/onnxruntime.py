@@ -1,5 +1,7 @@
 """ONNX Runtime, with all its graph optimisations."""
 
+import os
+
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
@@ -21,11 +23,14 @@ def _model(workload):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
+def session_of(workload):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    model = _model(workload).SerializeToString()
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 class OnnxRuntime(Contender):
     def predict(self, row, x, y):
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self.threads
-        session = onnxruntime.InferenceSession(
-            _model(row.workload).SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        session = session_of(row.workload)
         return lambda: session.run(None, {"x0": x})[0]
