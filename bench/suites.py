@@ -4,7 +4,7 @@ import math
 import random
 from dataclasses import replace
 
-from bench import survey
+from bench import pipelines, survey
 from bench.estimators import rows as estimator_rows
 from bench.recipes import COSTS, RECIPES
 from bench.reference import SLOPES
@@ -149,6 +149,10 @@ def costs(options):
     return COSTS, ["fastnn-plain"]
 
 
+def inputs(options):
+    return pipelines.ROWS, []
+
+
 def sparse(options):
     workload = Workload((100_000, 32, 10), ("relu",), 256, 10_240, "csr", density=1e-3)
     return [Training(name="100000-32-10, CSR at 0.1%", workload=workload)], ["sklearn"]
@@ -211,6 +215,7 @@ SUITES = GPU_SUITES | {
     "random": random_networks,
     "features": features,
     "costs": costs,
+    "pipelines": inputs,
     "sparse": sparse,
     "estimators": estimators,
     "predict": predict,

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+import textwrap
 import warnings
 import zlib
 from collections.abc import Callable
@@ -28,9 +29,9 @@ class Case:
     interface: str
     name: str
     data: Callable  # from a Draw to the variables that every program starts with
-    # For each library, lines to prepare and then the expression to time. Where a last line starts
-    # with "check", the contenders must agree on that, and otherwise on what was timed.
-    programs: dict[str, str]
+    # For each library, code to prepare and then a line to time, in one piece or several. Where a
+    # last line starts with "check", the contenders must agree on that, and else on the `result`.
+    programs: dict[str, str | tuple[str, ...]]
     tolerance: float = 1e-4
 
 
@@ -70,14 +71,21 @@ class Surveyed(Row):
         cleanup.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")  # short fits do not converge
         folder = cleanup.enter_context(tempfile.TemporaryDirectory())
-        names = {"np": np, "path": lambda name: os.path.join(folder, name)}
+        names = {"np": np, "os": os, "path": lambda name: os.path.join(folder, name)}
         names |= self._case.data(Draw(self.seed, self.case, self.large))
-        lines = [line.strip() for line in self._case.programs[contender.name].strip().splitlines()]
+        program = self._case.programs[contender.name]
+        pieces = [program] if isinstance(program, str) else program
+        lines = "\n".join(textwrap.dedent(piece).strip() for piece in pieces).splitlines()
         check = lines.pop().removeprefix("check ") if lines[-1].startswith("check ") else "result"
         exec("\n".join([_IMPORTS[contender.name], *lines[:-1]]), names)
-        run = eval(f"lambda: {lines[-1]}", names)
+        run = eval(f"lambda: ({lines[-1]})", names)
         names["result"] = run()
         answer = eval(check, names)
         parts = answer if isinstance(answer, tuple | list) else [answer]
-        answer = np.concatenate([np.ravel(contender.to_numpy(part)) for part in parts])
+        answer = np.concatenate(
+            [
+                np.ravel(contender.to_numpy(part) if hasattr(part, "detach") else part)
+                for part in parts
+            ]
+        )
         return Job(Timer(run, contender.wait), sample(answer))

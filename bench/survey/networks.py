@@ -4,20 +4,23 @@ import numpy as np
 
 from bench.workload import Workload
 
-FASTNN = """
-m = nn.Sequential([nn.Input(net.widths[:1]), *map(nn.Dense, net.widths[1:], ["relu", "relu", "softmax"])])
+_SEQUENTIAL = """
+dense = map(nn.layers.Dense, net.widths[1:], ["relu", "relu", "softmax"])
+m = nn.Sequential([{}, *dense])
 m.set_weights(net.weights())
 """
-KERAS = FASTNN.replace("nn.Dense", "nn.layers.Dense")
+FASTNN = KERAS = _SEQUENTIAL.format("nn.Input(net.widths[:1])")
+FASTNN_ON_IMAGES = _SEQUENTIAL.format("nn.Input(x.shape[1:]), nn.Flatten()")
 TORCH = """
 a, b, c = linears = [torch.nn.Linear(*shape) for shape in net.shapes]
-for layer, w in zip(linears, net.weights()[::2]): layer.weight.data[:], layer.bias.data[:] = T(w).T, 0
+for layer, kernel in zip(linears, net.weights()[::2]):
+    layer.weight.data[:], layer.bias.data[:] = T(kernel).T, 0
 m = torch.nn.Sequential(a, torch.nn.ReLU(), b, torch.nn.ReLU(), c)
 """
 
 
 def network(rows, inputs=(20, 200), hidden=(30, 200), change=lambda x: x):
-    """Makes a case's data: the workload `net`, its features `x` in some form, and its labels `y`."""
+    """A case's data: the workload `net`, its features `x` in some form, and its labels `y`."""
 
     def data(draw):
         widths = draw.size(*inputs), draw.size(*hidden), draw.size(*hidden), draw.size(4, 10)

@@ -19,46 +19,58 @@ def _table(draw):
     return {"table": table, "x": table.drop(columns="y"), "y": table["y"]}
 
 
-_OURS = "fit = lambda: TableRegressor(random_state=0).fit(x, y)\n"
-_THEIRS = (
-    "from bench.tables_sklearn import pipeline; fit = lambda: pipeline(x, True, 0).fit(x, y)\n"
-)
-_COMMAND = """
-import re, subprocess, sys, pandas; data, model, out = map(path, ["t.csv", "model", "out.csv"]); table.to_csv(data, index=False)
-run = lambda *words: subprocess.check_output([sys.executable, "-m", *words], text=True, stderr=subprocess.DEVNULL)
+_MAKERS = {
+    "fastnn": "make = lambda: TableRegressor(random_state=0)",
+    "sklearn": "from bench.tables_sklearn import pipeline; make = lambda: pipeline(x, True, 0)",
+}
+_ESTIMATOR = {
+    "fit": ("make().fit(x, y)", "check result.score(x, y)"),
+    "predict": (
+        "e, rows = make().fit(x, y), x[: 1 if len(x) < 2000 else None]",
+        "e.predict(rows)",
+        "check e.score(x, y)",
+    ),
+}
+_SHELL = """
+import pandas, re, subprocess, sys
+
+def run(*words):
+    command = [sys.executable, "-m", *words]
+    return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+
+data, model, out = map(path, ["table.csv", "model", "out.csv"])
+table.to_csv(data, index=False)
 """
-_R2 = "\ncheck float(re.search(r'R2 +(\\S+)', result)[1])"
-_TRAIN = {
-    "fastnn": "run('fastnn', 'train', data, '--target', 'y', '--out', model)",
-    "sklearn": "run('bench.tables_sklearn', 'train', data, 'y', model, '0')",
-}
-_USE = {
-    "evaluate": {
-        "fastnn": "run('fastnn', 'evaluate', model, data)" + _R2,
-        "sklearn": "run('bench.tables_sklearn', 'evaluate', data, 'y', model)" + _R2,
+_COMMANDS = {
+    "fastnn": {
+        "train": "run('fastnn', 'train', data, '--target', 'y', '--out', model)",
+        "evaluate": "run('fastnn', 'evaluate', model, data)",
+        "predict": "run('fastnn', 'predict', model, data, '--out', out)",
     },
-    "predict": {
-        "fastnn": "run('fastnn', 'predict', model, data, '--out', out)",
-        "sklearn": "run('bench.tables_sklearn', 'predict', data, model, out)",
+    "sklearn": {
+        "train": "run('bench.tables_sklearn', 'train', data, 'y', model, '0')",
+        "evaluate": "run('bench.tables_sklearn', 'evaluate', data, 'y', model)",
+        "predict": "run('bench.tables_sklearn', 'predict', data, model, out)",
     },
 }
-_WRITTEN = "\ncheck pandas.read_csv(out).iloc[:, -1].mean()"
+_R2 = r"check float(re.search(r'R2 +(\S+)', result)[1])"
+_CHECKS = {
+    "train": _R2,
+    "evaluate": _R2,
+    "predict": "check pandas.read_csv(out).iloc[:, -1].mean()",
+}
 
 
-def _both(program):
-    return {"fastnn": _OURS + program, "sklearn": _THEIRS + program}
+def _cases():
+    for name, program in _ESTIMATOR.items():
+        programs = {library: (make, *program) for library, make in _MAKERS.items()}
+        yield Case("estimator", f"TableRegressor.{name}", _table, programs, 0.2)
+    for name, check in _CHECKS.items():
+        programs = {
+            library: (_SHELL, *[lines["train"]] * (name != "train"), lines[name], check)
+            for library, lines in _COMMANDS.items()
+        }
+        yield Case("command", f"fastnn {name}", _table, programs, 0.2)
 
 
-def _command(name):
-    if name == "train":
-        return {peer: _COMMAND + train + _R2 for peer, train in _TRAIN.items()}
-    check = _WRITTEN * (name == "predict")
-    return {peer: f"{_COMMAND}{_TRAIN[peer]}\n{use}{check}" for peer, use in _USE[name].items()}
-
-
-_SOME = "e = fit(); a = x[: 1 if len(x) < 2000 else None]\ne.predict(a)\ncheck e.score(x, y)"
-CASES = [
-    Case("estimator", "TableRegressor.fit", _table, _both("fit()\ncheck result.score(x, y)"), 0.2),
-    Case("estimator", "TableRegressor.predict", _table, _both(_SOME), 0.2),
-    *(Case("command", f"fastnn {name}", _table, _command(name), 0.2) for name in ("train", *_USE)),
-]
+CASES = list(_cases())

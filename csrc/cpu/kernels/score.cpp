@@ -119,6 +119,16 @@ double elementwise_loss(Formula formula, const Matrix& x, const Targets& targets
 
 }  // namespace
 
+void entry_gradients(const Objective& objective, const Real* x, const Real* targets, Real* gradient,
+                     Real scale, Index count) {
+  with_elementwise_loss(objective.loss, objective.delta, [&](auto formula) {
+    each_vector(count, [&](Index i, auto lanes) FASTNN_LAMBDA {
+      lanes.store(gradient + i,
+                  formula.gradient(lanes.load(x + i), lanes.load(targets + i)) * scale);
+    });
+  });
+}
+
 Scores score(const Objective& objective, const Matrix& x, const Targets& targets,
              const Matrix& gradient, double scale, Index rows, Index cols, Real* scratch) {
   Scores scores{};

@@ -18,4 +18,8 @@ struct Targets {
 Scores score(const Objective& objective, const Matrix& x, const Targets& targets,
              const Matrix& gradient, double scale, Index rows, Index cols, Real* scratch);
 
+// The same gradient alone, for `count` entries of an element-wise loss that each count `scale`.
+void entry_gradients(const Objective& objective, const Real* x, const Real* targets, Real* gradient,
+                     Real scale, Index count);
+
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -160,6 +160,13 @@ void entries::softmax(const Context&, const Tensor& x, const Tensor& gradient, c
 void entries::loss(const Context&, const Objective& objective, const Tensor& predictions,
                    const Tensor& targets, const Tensor& mean, const Tensor& gradient) {
   const Index rows = predictions.rows, cols = predictions.cols, pieces = row_pieces(predictions);
+  if (!mean.data && objective.loss != Loss::cross_entropy) {
+    const Real scale = Real(1 / double(rows) / double(cols));
+    return spread(rows * cols, kFunctionCost, kStrip, [&](Index first, Index count) {
+      entry_gradients(objective, view(predictions).data + first, view(targets).data + first,
+                      view(gradient).data + first, scale, count);
+    });
+  }
   double sums[kMostRowPieces];
   each_row_piece(rows, cols, pieces, [&](Index piece, Span span, Real* scratch) {
     Targets wanted{};
