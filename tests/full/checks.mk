@@ -1,11 +1,18 @@
 # The slow checks, for the Makefile at the root. Each can be run alone. They need Debian or Ubuntu.
 
-CHECKS := check-symbols check-no-openmp check-clang check-peers check-cpu-sanitizers \
-	check-cuda-address check-cuda-thread check-cuda check-no-avx check-neon check-packages
+IN_TURN := check-symbols check-clang check-peers check-cuda check-packages check-repaired-wheel
+# These spend most of their time in one process, so they run side by side, the longest first.
+SIDE_BY_SIDE := check-neon check-no-avx check-cuda-thread check-cuda-address check-cpu-sanitizers \
+	check-wide check-no-openmp
 OLDEST_PYTHON ?= python3.10
 
-.PHONY: check-full $(CHECKS) clang-build
-check-full: $(CHECKS)
+.PHONY: check-full $(IN_TURN) $(SIDE_BY_SIDE) side-by-side clang-build
+check-full: $(IN_TURN) side-by-side
+
+# What they share, or install with apt-get, is made first. Each one's output comes when it ends.
+side-by-side: $(TEST_BUILD) build/no-avx-python/python build/neon-python/python
+	@printf '%s\n' $(SIDE_BY_SIDE) | xargs -P "$$(nproc)" -I CHECK sh -c \
+		'$(MAKE) CHECK >build/CHECK.log 2>&1; status=$$?; cat build/CHECK.log; exit $$status'
 
 BIN := $(CURDIR)/.venv-test/bin
 COMPACT := -m 'sanitize and not cuda'
@@ -43,14 +50,20 @@ check-clang: clang-build
 
 # PyTorch brings GNU's OpenMP runtime, and the Clang build brings LLVM's.
 check-peers: clang-build build/torch/ready
-	PYTHONPATH=$(CURDIR)/build/torch $(PYTEST) -q tests/test_process.py::test_two_openmp_runtimes
-	$(call site,clang):$(CURDIR)/build/torch \
-		$(PYTEST) -q tests/test_process.py::test_two_openmp_runtimes
+	PYTHONPATH=$(CURDIR)/build/torch $(PYTEST) -q tests/full/check_peers.py
+	$(call site,clang):$(CURDIR)/build/torch $(PYTEST) -q tests/full/check_peers.py
 
 build/torch/ready: .venv-test/ready
 	rm -rf $(@D)
 	$(BIN)/pip install --quiet --no-compile --target $(@D) --group torch
 	@touch $@
+
+# The build that is named avx2 gets 512-bit vectors. See wide/immintrin.h.
+check-wide: $(TEST_BUILD)
+	$(call variant,wide,-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=g++ \
+		-DCMAKE_CXX_FLAGS='-O1 -Wno-psabi -isystem $(CURDIR)/tests/full/wide')
+	nm -C build/wide/site/fastnn/_cpu*.so | grep 'standin_avx512::.*maskz_compress'
+	$(call site,wide) FASTNN_ISA=avx2 $(PYTEST) -q $(COMPACT)
 
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 check-cpu-sanitizers: $(TEST_BUILD)
@@ -105,6 +118,17 @@ check-neon: .venv-test/ready build/neon-python/python
 	$(call site,neon) build/neon-python/python -m pytest -q -m 'not cuda' \
 		tests/test_ops_accuracy.py tests/test_process.py::test_every_worker_flushes_subnormals_in_training
 
-check-packages: .venv-test/ready
-	$(BIN)/pip install --quiet build
-	tests/full/packages.sh $(BIN)/python $(OLDEST_PYTHON)
+.venv-packaging/ready: DEPENDENCIES = packaging
+PACKAGING := PATH="$(CURDIR)/.venv-packaging/bin:$$PATH"
+
+check-packages: .venv-packaging/ready
+	rm -rf build/wheel
+	tests/full/packages.sh .venv-packaging/bin/python $(OLDEST_PYTHON) build/wheel
+
+# auditwheel bundles libgomp under a name of its own, as it does for cibuildwheel's wheels.
+check-repaired-wheel: check-packages $(TEST_BUILD) build/torch/ready
+	$(PACKAGING) cibuildwheel --platform linux --print-build-identifiers
+	$(PACKAGING) auditwheel repair --wheel-dir build/wheel/repaired build/wheel/*.whl
+	$(BIN)/pip install --quiet --no-deps --target build/wheel/site build/wheel/repaired/*.whl
+	$(call site,wheel):$(CURDIR)/build/torch $(PYTEST) -q \
+		tests/full/check_bundled_openmp.py tests/full/check_peers.py

@@ -1,9 +1,10 @@
 #!/bin/bash
 # Installs the package as users do, outside the checkout, and trains with each installation.
+# It leaves the last commit's wheel in FOLDER.
 #
-# Usage: packages.sh PYTHON_WITH_BUILD OLDEST_PYTHON
+# Usage: packages.sh PYTHON_WITH_BUILD OLDEST_PYTHON FOLDER
 set -euo pipefail
-checkout=$PWD python=$(realpath -s "$1") oldest=$2
+checkout=$PWD python=$(realpath -s "$1") oldest=$2 wheels=$(realpath -m "$3")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -32,5 +33,6 @@ tar -xf fastnn-*.tar.gz
 
 echo "== The last commit, through git"
 "$python" -m venv git
-git/bin/pip install --quiet --no-cache-dir "git+file://$checkout" scikit-learn
+git/bin/pip wheel --quiet --no-deps --no-cache-dir --wheel-dir "$wheels" "git+file://$checkout"
+git/bin/pip install --quiet "$wheels"/*.whl scikit-learn
 trains git
