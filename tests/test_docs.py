@@ -1,20 +1,22 @@
-"""The manual's Python snippets run as they are written, and its links lead somewhere."""
+"""The manual's snippets and `fastnn` commands run as written, and its links lead somewhere."""
 
 import re
+import shlex
+import subprocess
+from pathlib import Path
 
 import pytest
 
+import fastnn as nn
+from fastnn.cli import main
 from scripts import ROOT, offline_in
+from tables import as_csv
 from test_datasets import real_mnist
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 
-# Snippets that are only compiled, by a phrase in them. Each needs something that is not here.
-FRAGMENTS = {
-    "docs/cuda.md": "cupy.cuda.Stream",  # CuPy itself
-    "docs/data.md": "/usr/share/datasets",  # a Debian package
-    "docs/emulator.md": "my_kernels.cu",  # the reader's own file
-}
+# The snippet that reads this folder is a test of its own, so that only it is skipped without it.
+DEBIAN_DATA = "/usr/share/datasets/fashion-mnist"
 
 # What must hold of a page's variables once it has run.
 OUTCOMES = {
@@ -23,6 +25,8 @@ OUTCOMES = {
         "history.history['val_accuracy'][-1] > 0.8",
         "input_gradient.shape == (50, 20)",
     ],
+    "docs/cuda.md": ["(on_host == np.maximum(x, 0)).all()"],
+    "docs/emulator.md": ["launches", "library.probe"],
     "docs/migrating.md": ["np.mean(model.predict(x).argmax(axis=1) == y) > 0.85"],
     "docs/sklearn.md": [
         "(labels == y_test).mean() == classifier.score(X_test, y_test) > 0.96",
@@ -46,7 +50,7 @@ def snippets(page):
 
 
 def runnable(page):
-    return [code for code in snippets(page) if page not in FRAGMENTS or FRAGMENTS[page] not in code]
+    return [code for code in snippets(page) if DEBIAN_DATA not in code]
 
 
 def needs_a_gpu(page):
@@ -73,11 +77,60 @@ def test_a_page_runs(page, request, tmp_path):
     assert [claim for claim in OUTCOMES.get(page, []) if not eval(claim, names)] == []
 
 
-@pytest.mark.parametrize("page", FRAGMENTS)
-def test_a_fragment_is_one_snippet_of_valid_python(page):
-    left_out = [code for code in snippets(page) if code not in runnable(page)]
-    assert len(left_out) == 1
-    compile(left_out[0], ROOT / page, "exec")
+@pytest.mark.skipif(not Path(DEBIAN_DATA).is_dir(), reason="needs Debian's dataset-fashion-mnist")
+def test_the_snippet_for_debians_data_runs():
+    (code,) = [code for page in PAGES for code in snippets(page) if DEBIAN_DATA in code]
+    exec(code, {"nn": nn})
+
+
+def commands(page, program):
+    """The words of each line that starts with that program. A synopsis, with `[`, is no command."""
+    blocks = [block[2] for block in _FENCED.finditer(read(page)) if block[1] in ("sh", "")]
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    found = [shlex.split(line, comments=True) for line in lines if line.startswith(f"{program} ")]
+    return [words for words in found if not any(word.startswith("[") for word in words)]
+
+
+def write_the_readers_tables(rng):
+    """Each has every column that the manual's commands name."""
+    for name in "data", "penguins", "labelled", "new":
+        rows = [
+            {
+                "mass": round(mass, 2),
+                "island": rng.choice(["Biscoe", "Dream"]),
+                "species": "Gentoo" if mass > 5 else "Adelie",
+                "price": round(10 * mass + rng.normal(), 2),
+            }
+            for mass in rng.uniform(3, 7, 200).tolist()
+        ]
+        Path(f"{name}.csv").write_text(as_csv(rows))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "fastnn")])
+def test_the_fastnn_commands_of_a_page_run(page, rng, tmp_path, capsys):
+    with offline_in(tmp_path):
+        write_the_readers_tables(rng)
+        for words in commands(page, "fastnn"):
+            if "mnist" in words:
+                real_mnist()
+            assert main(words[1:]) == 0, (words, capsys.readouterr().err)
+            if "--out" in words:
+                assert Path(words[words.index("--out") + 1]).stat().st_size
+            else:
+                assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page, "make")])
+def test_make_knows_the_commands_of_a_page(page):
+    for words in commands(page, "make"):
+        assert subprocess.check_output([*words, "--dry-run", "--no-print-directory"], cwd=ROOT)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_snippet_hides_from_these_tests(page):
+    """One that is indented, or marked `py` or `bash`, would never run."""
+    assert {block[1] for block in _FENCED.finditer(read(page))} <= {"python", "sh", "text", ""}
+    assert "```" not in _FENCED.sub("", read(page))
 
 
 def anchors(text):

@@ -61,7 +61,7 @@ build/torch/ready: .venv-test/ready
 # The build that is named avx2 gets 512-bit vectors. See wide/immintrin.h.
 check-wide: $(TEST_BUILD)
 	$(call variant,wide,-DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=g++ \
-		-DCMAKE_CXX_FLAGS='-O1 -Wno-psabi -isystem $(CURDIR)/tests/full/wide')
+		-DCMAKE_CXX_FLAGS='-O1 -w -Wno-psabi -isystem $(CURDIR)/tests/full/wide')
 	nm -C build/wide/site/fastnn/_cpu*.so | grep 'standin_avx512::.*maskz_compress'
 	$(call site,wide) FASTNN_ISA=avx2 $(PYTEST) -q $(COMPACT)
 
