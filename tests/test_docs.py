@@ -133,6 +133,13 @@ def test_no_snippet_hides_from_these_tests(page):
     assert "```" not in _FENCED.sub("", read(page))
 
 
+def test_the_files_that_the_architecture_page_names_exist():
+    named = re.findall(r"`([\w/]+\.(?:h|cpp|cu|pyi?))`", read("docs/architecture.md"))
+    folders = [ROOT / "csrc", ROOT / "python/fastnn"]
+    assert named
+    assert [name for name in named if not any(any(top.rglob(name)) for top in folders)] == []
+
+
 def anchors(text):
     """The names that GitHub gives to the headings."""
     titles = re.findall(r"^#+ (.+)$", _FENCED.sub("", text), re.MULTILINE)
