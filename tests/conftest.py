@@ -9,7 +9,9 @@ FASTNN_TEST_SEED=N      draw other examples in the property tests
 FASTNN_TEST_EXAMPLES=N  draw N times as many
 """
 
+import gc
 import os
+import threading
 
 import numpy as np
 import pytest
@@ -56,3 +58,12 @@ def dtype(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def no_new_threads():
+    before = set(threading.enumerate())
+    gc.disable()  # a thread must not wait for a collection
+    yield
+    gc.enable()
+    assert set(threading.enumerate()) <= before

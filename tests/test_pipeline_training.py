@@ -1,7 +1,6 @@
 """Models on datasets. The reference is the same batches, given as arrays or one by one."""
 
 import itertools
-import threading
 from unittest import mock
 
 import numpy as np
@@ -20,11 +19,7 @@ Y = X[:, :3].argmax(axis=1)
 WEIGHTS = np.linspace(0.5, 2, ROWS)
 
 
-@pytest.fixture(autouse=True)
-def no_new_threads():
-    before = set(threading.enumerate())
-    yield
-    assert set(threading.enumerate()) <= before
+pytestmark = pytest.mark.usefixtures("no_new_threads")
 
 
 @pytest.fixture(params=[1 << 23, 2000], ids=["one block", "small blocks"])

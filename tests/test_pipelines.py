@@ -1,7 +1,6 @@
 """Datasets on their own: what each source and method yields."""
 
 import collections
-import gc
 import itertools
 import threading
 
@@ -282,15 +281,6 @@ def test_bytes_keep_their_trailing_zeros():
 def test_mistakes_are_named(make, error, message):
     with pytest.raises(error, match=message):
         list(make())
-
-
-@pytest.fixture
-def no_new_threads():
-    before = set(threading.enumerate())
-    gc.disable()  # a thread must not wait for a collection
-    yield
-    gc.enable()
-    assert set(threading.enumerate()) <= before
 
 
 @pytest.mark.usefixtures("no_new_threads")

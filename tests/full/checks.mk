@@ -4,14 +4,15 @@ IN_TURN := check-symbols check-clang check-peers check-cuda check-packages check
 # These spend most of their time in one process, so they run side by side, the longest first.
 SIDE_BY_SIDE := check-neon check-no-avx check-cuda-thread check-cuda-address check-cpu-sanitizers \
 	check-wide check-no-openmp
+JOBS ?= 2
 OLDEST_PYTHON ?= python3.10
 
 .PHONY: check-full $(IN_TURN) $(SIDE_BY_SIDE) side-by-side clang-build
 check-full: $(IN_TURN) side-by-side
 
-# What they share, or install with apt-get, is made first. Each one's output comes when it ends.
+# What they share, QEMU included, is made first. Each one's output comes when it ends.
 side-by-side: $(TEST_BUILD) build/no-avx-python/python build/neon-python/python
-	@printf '%s\n' $(SIDE_BY_SIDE) | xargs -P "$$(nproc)" -I CHECK sh -c \
+	@printf '%s\n' $(SIDE_BY_SIDE) | xargs -P $(JOBS) -I CHECK sh -c \
 		'$(MAKE) CHECK >build/CHECK.log 2>&1; status=$$?; cat build/CHECK.log; exit $$status'
 
 BIN := $(CURDIR)/.venv-test/bin
