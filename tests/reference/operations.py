@@ -39,11 +39,20 @@ def _gelu_backward(x, grad):
     return grad * (_normal_share(x) + x * np.exp(-(x**2) / 2) / math.sqrt(2 * math.pi))
 
 
+def _tanh_backward(x, grad):
+    """In float64 this must be far more exact than its bound of 2 eps near 0.
+
+    The product keeps the small slopes of large x, but near 0 its roundings add up to 1.8 eps.
+    """
+    product = 4 * sigmoid(2 * x) * sigmoid(-2 * x)
+    return grad * np.where(np.abs(x) < 1, 1 - np.tanh(x) ** 2, product)
+
+
 ACTIVATIONS = {
     "linear": (lambda x: x, lambda x, grad: grad),
     "relu": (lambda x: np.maximum(x, 0), lambda x, grad: grad * (x > 0)),
     "sigmoid": (sigmoid, lambda x, grad: grad * sigmoid(x) * sigmoid(-x)),
-    "tanh": (np.tanh, lambda x, grad: grad * 4 * sigmoid(2 * x) * sigmoid(-2 * x)),
+    "tanh": (np.tanh, _tanh_backward),
     "leaky_relu": (lambda x: np.maximum(x, x / 5), lambda x, grad: np.where(x > 0, grad, grad / 5)),
     "gelu": (lambda x: x * _normal_share(x), _gelu_backward),
     "silu": (lambda x: x * sigmoid(x), lambda x, grad: grad * sigmoid(x) * (1 + x * sigmoid(-x))),
