@@ -228,10 +228,21 @@ def test_a_checkpoint_resumes(path):
     assert_same_future(model, nn.load(path))
 
 
-def test_the_version_1_file(device):
+def test_column_names_travel_with_the_weights(path):
+    model, other = every_layer(), every_layer()
+    assert reloaded(model, path)._columns is None
+    model._columns = "age", "größe", '"checksum": 0}', ""
+    assert reloaded(model, path)._columns == model._columns
+    other.load_weights(path)
+    assert other._columns == model._columns
+
+
+@pytest.mark.parametrize(("version", "columns"), [(1, None), (2, ("a", "b", "c", "d"))])
+def test_a_file_of_each_version(device, version, columns):
     """Never write these files again: every release must read them, and go on in the same way."""
-    expected = json.loads((FILES / "version_1.json").read_text())
-    model = nn.load(FILES / "version_1.safetensors", device=device)
+    expected = json.loads((FILES / "version_1.json").read_text())  # both hold the same model
+    model = nn.load(FILES / f"version_{version}.safetensors", device=device)
+    assert model._columns == columns
     assert len({type(layer) for layer in model.layers}) == 10
     assert model.extras == {"classes": ["ant", "bee", "cat"]}
     x, y = np.array(expected["x"]), np.array(expected["y"])

@@ -6,15 +6,17 @@ A class that renames an argument keeps the field, through `Kind.arguments`.
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from fastnn import layers, losses, optimizers, regularizers
+from fastnn._device import Array
 from fastnn.layers import Layer, Shape
 from fastnn.optimizers import schedules
 
-VERSION = 1
+VERSION = 2
 METADATA_KEY = "fastnn"
 TENSOR_TYPES = {"float32": "F32", "float64": "F64"}
 
@@ -141,6 +143,21 @@ def layer_tensor(position: int, name: str) -> str:
 
 def slot_tensor(slot: str, weight: str) -> str:
     return f"optimizer.{slot}.{weight}"
+
+
+def tensor_checksum(array: Array) -> int:
+    """Of a NumPy array in C order."""
+    return zlib.crc32(array)
+
+
+def text_checksum(text: str) -> int:
+    """Of a description's text up to its last field, which holds the result."""
+    return zlib.crc32(text.rpartition('"checksum"')[0].encode())
+
+
+def sealed(text: str) -> str:
+    """A description's text, with the right value in that field."""
+    return f"{text.rpartition(':')[0]}: {text_checksum(text)}}}"
 
 
 class Missing:

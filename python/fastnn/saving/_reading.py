@@ -16,10 +16,12 @@ from fastnn._structure import Structure
 from fastnn.layers import Input, Layer, Normalization, Shape
 from fastnn.losses import Loss, LossFunction
 from fastnn.models import Sequential
-from fastnn.saving import _format
+from fastnn.saving import _format, _limits
 from fastnn.saving._atomic import FilePath
 
 _SECTIONS = "version name dtype precision input_shape layers random training extras"
+_SINCE_VERSION_2 = "columns tensors checksum"
+_CHANGED = "its description does not match its checksum, so it was damaged or edited"
 
 
 def load(
@@ -61,7 +63,9 @@ def load(
         raise ValueError(
             f"cannot load {name}: it is cut short, damaged, or not a safetensors file ({error})"
         ) from None
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+    except RecursionError:
+        raise ValueError(f"cannot load {name}: its description is nested too deeply") from None
+    except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"cannot load {name}: {error}") from None
     for family, function in own.items():
         if function is not None:
@@ -85,6 +89,7 @@ def load_weights(model: Structure, path: FilePath) -> None:
         stand_ins = dict(pairs)
         model._plan([stand_ins.get(a, a) for a in model.layers], model._built_graph().input_shape)
     model.set_weights(saved.parameters)
+    model._columns = saved._columns
     for layer, source in pairs:
         if isinstance(layer, Normalization) and isinstance(source, Normalization):
             layer._statistics = source._statistics
@@ -105,17 +110,38 @@ class _Reader:
         self._file, self._own = file, own
         self._unread = set(file.keys())
         self._weights: dict[str, Shape] = {}
+        self._found: dict[str, int] = {}
+        """The checksum of each tensor that was read."""
 
     def model(self, compile: bool) -> Sequential:
-        top = self._description()
+        text = (self._file.metadata() or {}).get(_format.METADATA_KEY)
+        if text is None:
+            raise ValueError(
+                "it is a safetensors file, but not a fastnn model. For PyTorch's weights, build "
+                "the model and call load_torch_state_dict(safetensors.numpy.load_file(path))"
+            )
+        top = _description(text)
+        if top["version"] == 1 or top["checksum"] == _format.text_checksum(text):
+            return self._model(top, compile)
+        try:  # which may tell where the damage is
+            self._model(top, compile)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{_CHANGED}: {error}") from None
+        raise ValueError(_CHANGED)
+
+    def _model(self, top: dict[str, Any], compile: bool) -> Sequential:
         self._dtype = top["dtype"]
         if self._dtype not in tuple(_format.TENSOR_TYPES):
             raise _unknown(f"the dtype {self._dtype!r}")
-        layers: list[Layer] = [Input(_typed(top["input_shape"], list, "input_shape"))]
+        _limits.require_few_axes(len(_typed(top["input_shape"], list, "input_shape")))
+        layers: list[Layer] = [Input(top["input_shape"])]
         shape = layers[0].input_shape or ()
-        for position, description in enumerate(_typed(top["layers"], list, "layers")):
+        _limits.require_small_shape(shape)
+        _limits.require_few_layers(len(_typed(top["layers"], list, "layers")))
+        for position, description in enumerate(top["layers"]):
             layers.append(self._layer(description, position, shape))
             shape = layers[-1]._output_shape(shape)
+            _limits.require_small_shape(shape)
 
         random = _fields(top["random"], "seed epochs dropout_batches", "the random state")
         model = Sequential(
@@ -128,32 +154,18 @@ class _Reader:
         model._epochs_trained = _count(random, "epochs")
         model._draws = _count(random, "dropout_batches")
         model.extras = _typed(top["extras"], dict, "extras")
+        model._columns = _columns(top.get("columns"))
         if not compile:
             self._unread = {name for name in self._unread if not name.startswith("optimizer.")}
         elif top["training"] is not None:
             self._compile(model, top["training"])
         if self._unread:
             raise ValueError(f"its description has no place for the tensor {min(self._unread)!r}")
+        expected = _typed(top.get("tensors", self._found), dict, "tensors")
+        for name, checksum in self._found.items():
+            if checksum != expected.get(name):
+                raise ValueError(f"the tensor {name!r} does not match its checksum: it is damaged")
         return model
-
-    def _description(self) -> dict[str, Any]:
-        text = (self._file.metadata() or {}).get(_format.METADATA_KEY)
-        if text is None:
-            raise ValueError(
-                "it is a safetensors file, but not a fastnn model. For PyTorch's weights, build "
-                "the model and call load_torch_state_dict(safetensors.numpy.load_file(path))"
-            )
-        try:
-            top = _typed(json.loads(text), dict, "its description")
-        except json.JSONDecodeError as error:
-            raise ValueError(f"its description is not JSON ({error})") from None
-        version = whole_number(top.get("version"), "its format version")
-        if version > _format.VERSION:
-            raise ValueError(
-                f"it has format version {version}, and this release of fastnn reads up to "
-                f"version {_format.VERSION}: upgrade fastnn"
-            )
-        return _fields(top, _SECTIONS, "its description")
 
     def _layer(self, description: object, position: int, shape: Shape) -> Layer:
         kind, statistics = _kind(description, "layer"), {}
@@ -202,6 +214,8 @@ class _Reader:
                 value = self._make(value, _format.NESTED[field])
             elif field in _format.FLAGS:
                 _typed(value, bool, field)
+            elif field in ("target_shape", "axis") and isinstance(value, list):
+                _limits.require_few_axes(len(value))
             arguments[kind.argument(field)] = value
         return kind.type(**arguments)
 
@@ -216,7 +230,32 @@ class _Reader:
                 f"the tensor {name!r} has shape {found}, but its description needs {shape}"
             )
         self._unread.remove(name)
-        return self._file.get_tensor(name)
+        tensor = self._file.get_tensor(name)
+        self._found[name] = _format.tensor_checksum(tensor)
+        return tensor
+
+
+def _description(text: str) -> dict[str, Any]:
+    _limits.require_small_text(text)
+    try:
+        top = _typed(json.loads(text), dict, "its description")
+    except json.JSONDecodeError as error:
+        raise ValueError(f"its description is not JSON ({error})") from None
+    version = whole_number(top.get("version"), "its format version")
+    if version > _format.VERSION:
+        raise ValueError(
+            f"it has format version {version}, and this release of fastnn reads up to "
+            f"version {_format.VERSION}: upgrade fastnn"
+        )
+    return _fields(top, _SECTIONS + f" {_SINCE_VERSION_2}" * (version > 1), "its description")
+
+
+def _columns(names: object) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"columns must be a list of strings, not {names!r:.60}")
+    return tuple(names)
 
 
 def _kind(description: object, family: str) -> _format.Kind:

@@ -12,12 +12,15 @@ import safetensors.numpy
 from fastnn._device import Array, to_host
 from fastnn.losses import CustomLoss
 from fastnn.models import Sequential
-from fastnn.saving import _format
+from fastnn.saving import _format, _limits
 from fastnn.saving._atomic import FilePath, write_atomically
 
 
 def save(model: Sequential, path: FilePath, include_optimizer: bool) -> None:
     shapes = model._built_graph().shapes
+    _limits.require_few_layers(len(model.layers))
+    for shape in shapes:
+        _limits.require_small_shape(shape)
     layers, weights, tensors = [], {}, {}
     for position, (layer, shape) in enumerate(zip(model.layers, shapes, strict=False)):
         layers.append(_describe(layer, "layer"))
@@ -37,12 +40,15 @@ def save(model: Sequential, path: FilePath, include_optimizer: bool) -> None:
     if type(model) is not Sequential:
         message = f"a file holds no code, so this {type(model).__name__} will load as a Sequential"
         warnings.warn(message, stacklevel=3)
+    # safetensors reads an array's memory, whatever its strides.
+    arrays = {name: np.asarray(array, order="C") for name, array in (weights | tensors).items()}
     description = {
         "version": _format.VERSION,
         "name": str(model.name),
         "dtype": model.dtype,
         "precision": None if model._precision == "full" else model._precision,
         "input_shape": shapes[0],
+        "columns": model._columns,
         "layers": layers,
         "random": {
             "seed": model.seed,
@@ -51,11 +57,16 @@ def save(model: Sequential, path: FilePath, include_optimizer: bool) -> None:
         },
         "training": training,
         "extras": _checked_extras(model.extras),
+        "tensors": {name: _format.tensor_checksum(array) for name, array in arrays.items()},
+        "checksum": 0,
     }
-    text = json.dumps(description, allow_nan=False, default=_plain_number)
-    # safetensors reads an array's memory, whatever its strides.
-    arrays = {name: np.asarray(array, order="C") for name, array in (weights | tensors).items()}
-    write_atomically(path, safetensors.numpy.save(arrays, {_format.METADATA_KEY: text}))
+    text = _format.sealed(json.dumps(description, allow_nan=False, default=_plain_number))
+    _limits.require_small_text(text)
+    try:
+        content = safetensors.numpy.save(arrays, {_format.METADATA_KEY: text})
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"not saved: {error}. Its limit is 100,000,000 bytes") from None
+    write_atomically(path, content)
 
 
 def _training(model: Sequential, weights: list[str]) -> tuple[dict[str, Any], dict[str, Array]]:
