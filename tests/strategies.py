@@ -3,16 +3,20 @@
 import inspect
 import math
 import os
+import random
 
 import hypothesis
 import numpy as np
 from hypothesis import strategies as st
+
+from devices import CPU
 
 SEED = os.environ.get("FASTNN_TEST_SEED", "0")
 EFFORT = float(os.environ.get("FASTNN_TEST_EXAMPLES", "1"))
 
 LAYOUTS = ("plain", "fortran", "offset", "window", "fortran window", "stepped", "reversed")
 HOST_LAYOUTS = (*LAYOUTS, "byte-swapped", "unaligned", "packed record")
+NUMBER_TYPES = ("f4", "f8", "f2", "g", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?")
 # Around each vector width and tile edge.
 _EDGES = (1, 2, 3, 4, 5, 7, 8, 9, 10, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 67, 127, 128, 129)
 
@@ -75,7 +79,7 @@ class Draw:
     """The choices of one example."""
 
     def __init__(self, draw, device):
-        self._draw, self._device = draw, device
+        self._draw, self.device = draw, device
         self.rng = np.random.default_rng(draw(st.integers(0, 2**32), label="seed"))
 
     def pick(self, *options):
@@ -97,10 +101,23 @@ class Draw:
     def normal(self, shape, dtype, scale=1.0):
         return normal(self.rng, shape, dtype, scale)
 
+    def coarse(self, shape, dtype=None, low=-3, high=3):
+        """Quarters, or what `dtype` makes of them, so that sums of their products are exact."""
+        dtype = np.dtype(dtype or self.pick("f4", "f8", *NUMBER_TYPES))
+        low = max(low, 0) if dtype.kind == "u" else low
+        return np.asarray(self.rng.integers(4 * low, 4 * high + 1, shape) / 4).astype(dtype)
+
+    def spoil(self, array, values):
+        """Overwrites a few entries of a float array, or many, with some of `values`."""
+        if array.dtype.kind == "f":
+            chosen = self.rng.random(array.shape) < self.pick(0.02, 0.3, 1 / max(1, array.size))
+            array[chosen] = self.rng.choice(np.array(values, array.dtype), np.sum(chosen))
+        return array
+
     def place(self, *arrays):
         """Each array on the device, in a layout of its own. Anything else stays as it is."""
         return [
-            Frame(self._device, array, self.pick(*layouts(self._device))).array
+            Frame(self.device, array, self.pick(*layouts(self.device))).array
             if isinstance(array, np.ndarray)
             else array
             for array in arrays
@@ -108,16 +125,46 @@ class Draw:
 
     def call(self, function, *arguments, **options):
         """Like `Device.call`, but each argument gets a layout of its own."""
-        device, placed = self._device, self.place(*arguments)
+        device, placed = self.device, self.place(*arguments)
         return device.each_way(lambda: device.get(function(*placed, **options)))
 
 
-def seeded(usual, emulated):
-    """Runs `test(draw, device, ...)` on this many examples, which are the same in every run."""
+class PlainDraw(Draw):
+    """Choices that follow from one seed. It is far quicker than Hypothesis, but cannot shrink."""
+
+    def __init__(self, seed, device):
+        self._random, self.device = random.Random(seed), device
+        self.rng = np.random.default_rng(self._random.getrandbits(64))
+
+    def pick(self, *options):
+        return self._random.choice(options)
+
+    def integer(self, low, high):
+        return self._random.randint(low, high)
+
+    def size(self, largest, smallest=0):
+        edges = [n for n in _EDGES if smallest < n <= largest]
+        return self.pick(self.pick(*edges, smallest), self.integer(max(smallest, 1), largest))
+
+
+def extremes(dtype):
+    """Finite values at the ends of a float type's range, and of `exp`'s."""
+    info = np.finfo(dtype)
+    sizes = [info.max, info.tiny, info.smallest_subnormal, np.sqrt(info.max), np.log(info.max), 0]
+    return [sign * size for size in sizes for sign in (1.0, -1.0)]
+
+
+def seeded(usual, emulated=1, campaign=4):
+    """Runs `test(draw, device, ...)` on this many examples, which are the same in every run.
+
+    A test that takes no `device` is of the CPU. Its share of campaign.py is `usual * campaign`.
+    """
 
     def decorate(test):
         def run(request, **fixtures):
-            device = fixtures["device"]
+            device = fixtures.get("device", CPU)
+            if plugin := request.config.pluginmanager.get_plugin("campaign"):
+                return plugin.run(request.node, lambda draw: test(draw, **fixtures))
 
             @hypothesis.seed(f"{SEED} {request.node.name}")
             @hypothesis.settings(
@@ -138,6 +185,7 @@ def seeded(usual, emulated):
         first, *rest = signature.parameters.values()
         run.__signature__ = signature.replace(parameters=[first.replace(name="request"), *rest])
         run.__name__, run.__doc__, run.__module__ = test.__name__, test.__doc__, test.__module__
+        run.share = usual * campaign
         return run
 
     return decorate
