@@ -176,7 +176,7 @@ def test_an_export_does_not_overflow(tmp_path, name, x, value):
     assert_close(exported(model, x, tmp_path / "model.onnx"), value, 1e-6 * (1 + abs(value)))
 
 
-@pytest.mark.parametrize("name", ["relu", "leaky_relu", *CURVES, "softmax", "exponential"])
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", *CURVES, "softmax", "exponential", "step"])
 def test_an_export_does_not_swallow_nan(tmp_path, name):
     x = np.tile(np.float32([np.nan, -3, 2]), (ROWS, 1))
     model = nn.Sequential([nn.Input(3), nn.Activation(name)])

@@ -104,7 +104,8 @@ def _activate(graph: _Builder, x: str, activation: str) -> str:
         case "softmax":
             return graph("Softmax", x, axis=-1)
         case "step":
-            return graph.cast(graph("GreaterOrEqual", x, 0.0), graph.dtype)
+            steps = graph.cast(graph("GreaterOrEqual", x, 0.0), graph.dtype)
+            return graph("Where", graph("Equal", x, x), steps, x)  # which keeps NaN
         case "silu" if is_single:
             return graph("Mul", x, graph("Sigmoid", x))
         case "silu":
