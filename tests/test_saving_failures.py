@@ -133,7 +133,7 @@ KERNEL = "layers.3.kernel"
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, t: d.update(version=2, layers=None), "version 2.*upgrade fastnn"),
+        (lambda d, t: d.update(version=99, layers=None), "version 99.*upgrade fastnn"),
         (lambda d, t: d.update(input_shape=[10**12]), r"layers.3.kernel' has shape \(6, 8\)"),
         (lambda d, t: d.update(dtype="float64"), "is F32, not F64"),
         (lambda d, t: d.pop("random"), "lacks the field 'random'"),
