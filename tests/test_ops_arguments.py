@@ -232,6 +232,8 @@ REFUSALS = [
     (lambda: ops.softmax_backward(A, A.T), ValueError, "grad has shape"),
     (lambda: ops.mse(ones(0, 3), ones(0, 3)), ValueError, "at least one row"),
     (lambda: ops.softmax_cross_entropy(ones(2, 0), [0, 0]), ValueError, "at least one row"),
+    (lambda: ops.softmax_cross_entropy_backward(ones(2, 1), ones(2, 1)), ValueError, "one class"),
+    (lambda: ops.softmax_cross_entropy([[1.0]], [0]), ValueError, "or binary_crossentropy"),
     (lambda: ops.softmax_cross_entropy(A, [0, 1, 2]), ValueError, r"\(3,\) .* \(2, 3\)"),
     (lambda: ops.relu(np.array([1.0, "two"], object)), TypeError, "x must hold real numbers"),
 ]

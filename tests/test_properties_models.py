@@ -83,7 +83,7 @@ def test_adapt(draw):
 @pytest.mark.parametrize("name", LOSSES)
 @seeded(10, campaign=12)
 def test_a_loss_alone(draw, name):
-    shape = (*draw.batch(1), draw.size(9, 1), draw.size(40, 1))
+    shape = (*draw.batch(1), draw.size(9, 1), draw.size(40, 1 + (name == "cross_entropy")))
     outputs = draw.coarse(shape, low=1 if name == "poisson" else -3)
     y = draw.coarse(shape, low=0, high=1)
     result = LOSSES[name](*draw.place(y, outputs))

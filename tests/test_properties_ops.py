@@ -24,9 +24,9 @@ def activation(name, draw):
 
 
 def loss(name, draw):
-    shape = (*draw.batch(1), draw.size(9, 1), draw.size(40, 1))
+    shape = (*draw.batch(1), draw.size(9, 1), draw.size(40, 1 + (name == "cross_entropy")))
     predictions = draw.coarse(shape, low=1 if name == "poisson" else -3)
-    targets = draw.coarse(shape, low=0, high=1)
+    targets = draw.coarse(shape, None, *draw.pick((0, 1), (0, 1), (-1, 2)))
     if name == "cross_entropy" and draw.pick(True, False):
         targets = draw.coarse(shape[:-1], draw.pick("i8", "u1", "i2", "u8"), 0, shape[-1] - 1)
     formula = reference.LOSSES[name]

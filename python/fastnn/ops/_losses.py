@@ -18,7 +18,9 @@ def _loss(
     delta: float = 1.0,
 ) -> Array:
     objective = loss, delta, False, False
-    result = _cpu.try_loss(objective, predictions, targets, slope) if out is None else None
+    one_class = loss == "cross_entropy" and getattr(predictions, "shape", ())[-1:] == (1,)
+    is_plain = out is None and not one_class
+    result = _cpu.try_loss(objective, predictions, targets, slope) if is_plain else None
     if result is None:
         result = _loss_of_any(objective, predictions, targets, out, slope)
     return result if slope or out is not None else result[()]
@@ -37,6 +39,11 @@ def _loss_of_any(
     device, dtype, (values, targets) = operands(predictions=predictions, targets=targets)
     if values.size == 0 or values.ndim == 0:
         raise ValueError(f"a loss needs at least one row and column, not shape {values.shape}")
+    if loss == "cross_entropy" and values.shape[-1] == 1:
+        raise ValueError(
+            f"logits of shape {values.shape} have one class, whose softmax is always 1: "
+            "use two outputs, or binary_crossentropy"
+        )
     if loss == "cross_entropy" and (targets.dtype.kind != "f" or targets.shape != values.shape):
         dtype = operands(predictions=values)[1]  # class labels do not widen the result
     with device:
