@@ -45,7 +45,8 @@ def _draw_front(draw, rows, shape):
         layer.adapt([x / 2, x + 1, 2 * x])  # so that one row varies, and no feature becomes 0
         layers.append(layer)
     if ids:
-        vocabulary = draw.pick(5, 1, 40)
+        # In a constant row, whether the mean rounds is luck, so NumPy's error is no yardstick.
+        vocabulary = draw.pick(5, 1 if numbers else 2, 40)
         x[..., ids] = draw.rng.integers(vocabulary, size=x[..., ids].shape)
         is_id[..., ids] = True
         columns = ids if numbers else draw.pick(None, ids)

@@ -173,6 +173,7 @@ def hostile_descriptions():
     yield "axes", text(input_shape=[10**100] * 10**5)
     yield "axes", text(layers=[reshape])
     yield "which it lacks", text(layers=[dense | {"units": 10**12}])
+    yield "units is too large", text(layers=[dense | {"units": 10**400}])
     yield "digits", text(name="@").replace('"@"', "9" * 10**7)
 
 

@@ -75,7 +75,9 @@ def test_adapt(draw):
     axes = tuple(range(x.ndim - len(layer.axis)))
     mean, square = wide(x).mean(axes), (wide(x) ** 2).mean(axes)  # whose sums are exact
     if layer.method == "zscore":
-        assert_near([layer.mean, layer.variance], np.array([mean, square - mean**2]), "f8")
+        # NumPy adds rows one by one, and with so few distinct values its roundings do not cancel.
+        bound = (8 + x.size / mean.size / 2) * eps("f8") * (1 + square)
+        assert_close([layer.mean, layer.variance], [mean, square - mean**2], bound)
     else:
         assert_array_equal([layer.minimum, layer.maximum], [x.min(axes), x.max(axes)])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -214,6 +215,8 @@ class _Reader:
                 value = self._make(value, _format.NESTED[field])
             elif field in _format.FLAGS:
                 _typed(value, bool, field)
+            elif isinstance(value, int) and abs(value) > sys.float_info.max:
+                raise ValueError(f"{field} is too large for a float")
             elif field in ("target_shape", "axis") and isinstance(value, list):
                 _limits.require_few_axes(len(value))
             arguments[kind.argument(field)] = value
