@@ -184,8 +184,8 @@ def test_a_shape_that_does_not_fit_is_refused(draw, dtype, name):
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
-@seeded(5, 2, campaign=10)
-def test_activations_over_the_whole_range(draw, device, dtype, name):
+@seeded(5, campaign=10)
+def test_activations_over_the_whole_range(draw, dtype, name):
     shape, info = (draw.size(4, 1), draw.size(70, 1)), np.finfo(dtype)
     powers = draw.rng.uniform(*draw.pick((-3, 3), (info.minexp, info.maxexp - 1), (3, 10)), shape)
     x = draw.spoil((draw.rng.choice([-1, 1], shape) * 2**powers).astype(dtype), extremes(dtype))

@@ -1,9 +1,13 @@
 """Random networks of the shapes that the CPU schedules in ways of their own, against NumPy."""
 
+import pytest
+
 import fastnn as nn
 from networks import OPTIMIZERS, check_fit, features, targets
 from strategies import seeded
 from workloads import compiled
+
+pytestmark = pytest.mark.sanitize
 
 
 def check(draw, dtype, front, x, widths, batch_size, epochs=1):
