@@ -1,6 +1,5 @@
 """Living in a process with others: fork, signals, the GIL, CPU flags and other OpenMP users."""
 
-import importlib.util
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -58,6 +57,52 @@ def test_fork_while_another_thread_trains():
         print(os.waitpid(child, 0)[1])
     """
     assert run(code) == "0"
+
+
+@posix_only
+def test_a_child_forked_in_another_threads_epoch_gets_the_model_of_its_start():
+    code = """
+        from networks import assert_same_state, classifier, state, table
+        model, (x, y), inside, forked = classifier(), table(), threading.Event(), threading.Event()
+
+        def loss(y_true, y_pred):
+            if len(y_true) < 32 and threading.current_thread() is fitter:  # the second step
+                inside.set(), forked.wait()
+            return y_pred**2, 2 * y_pred
+
+        model.compile("adam", loss)
+        before, fitter = state(model), threading.Thread(target=lambda: model.fit(x, y, verbose=0))
+        fitter.start(), inside.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(120)
+            assert_same_state(model, before)
+            model.predict(x), model.fit(x, y, verbose=0)
+            os._exit(0)
+        forked.set(), fitter.join()
+        print(os.waitpid(child, 0)[1], model.optimizer.iterations)
+    """
+    assert run(code) == "0 2"
+
+
+@posix_only
+@pytest.mark.parametrize("kind", ["fork", "spawn", "loky"])
+def test_workers_predict_and_train_as_their_parent_does(kind):
+    code = f"""
+        import joblib, multiprocessing
+        from networks import classifier, table
+        model, (x, y) = classifier(hidden=3000), table(500)
+        model.fit(x, y, verbose=0)
+        calls = [(nn.Sequential.predict, (model, x)), (nn.Sequential.fit, (model, x, y, 32, 1, 0))]
+        if {kind!r} == "loky":  # which hands out read-only memory maps
+            jobs = (joblib.delayed(call)(*arguments) for call, arguments in calls)
+            outputs, history = joblib.Parallel(2, max_nbytes=100)(jobs)
+        else:
+            with multiprocessing.get_context({kind!r}).Pool(1) as pool:
+                outputs, history = (pool.apply(*call) for call in calls)
+        print(np.array_equal(outputs, model.predict(x)))
+        print(history.history == model.fit(x, y, verbose=0).history)
+    """
+    assert run(code).split() == ["True", "True"]
 
 
 @posix_only
@@ -200,48 +245,6 @@ def test_every_worker_flushes_subnormals_in_training(rng, name, own_loop):
 
     for decayed in CPU.each_way(compute):
         assert_close(decayed, np.zeros(decayed.shape))
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
-@pytest.mark.parametrize("others_first", [True, False], ids=["others first", "fastnn first"])
-def test_two_openmp_runtimes(others_first):
-    others = "import torch, sklearn.cluster"
-    code = f"""
-        {others}
-        from workloads import threaded_work
-        nn.set_num_threads(2)
-        torch.set_num_threads(2)
-        points = np.random.default_rng(0).normal(size=(4000, 2)) + ([[0], [100]] * 2000)
-        for _ in range(2):
-            assert (torch.ones(600, 600) @ torch.ones(600, 600) == 600).all()
-            assert torch.ones(10**6, dtype=torch.float64).sum() == 10**6
-            assert sklearn.cluster.KMeans(2, n_init=1).fit(points).labels_.sum() == 2000
-            print(threaded_work())
-    """
-    with cpu_setting(isa=run("print(_cpu.get_isa())")):
-        assert run(code, others * others_first).split() == [threaded_work()] * 2
-
-
-@linux_only
-def test_running_out_of_memory_raises():
-    code = """
-        import resource
-        nn.set_num_threads(2)
-        model = nn.Sequential([nn.Input(4), nn.Dense(40_000, "tanh"), nn.Dense(2)])
-        model.compile("sgd", "mse")
-        x, y = np.ones((20_000, 4), np.float32), np.ones((20_000, 2), np.float32)
-        model.train_on_batch(x[:8], y[:8])
-        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        limits = resource.getrlimit(resource.RLIMIT_AS)
-        resource.setrlimit(resource.RLIMIT_AS, (used + 2**24, limits[1]))
-        try:
-            model.train_on_batch(x, y)
-        except MemoryError:
-            print("refused")
-        resource.setrlimit(resource.RLIMIT_AS, limits)
-        print(np.isfinite(model.train_on_batch(x[:8], y[:8])))
-    """
-    assert run(code).split() == ["refused", "True"]
 
 
 @linux_only

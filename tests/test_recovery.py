@@ -1,9 +1,15 @@
 """Features that are not finite, and training that diverges: an error, and nothing lost."""
 
+import itertools
+import sys
+
 import numpy as np
 import pytest
 
 import fastnn as nn
+from fastnn import _claims
+from fastnn._device import to_host
+from fastnn._undoing import are_ordinary
 from networks import OPTIMIZERS, assert_same_state, classifier, rewinder, state, table
 from reference import assert_close, assert_identical
 from workloads import CASES
@@ -58,7 +64,7 @@ def test_every_entry_point_names_the_row_and_column(device, value, at, order):
 
 @pytest.mark.parametrize("name", SCHEDULES)
 def test_a_failed_single_step_changes_nothing(device, rng, name):
-    """`train_on_batch` keeps no copy to go back to, so the kernels must hold back every update."""
+    """Whether or not `train_on_batch` has made a copy to go back to."""
     model, x, y = CASES[name].on(device).make(device, "float32", rng)
     model.compile(nn.Adam(), "mse")
     y = np.zeros((len(x), CASES[name].on(device).widths[-1]), np.float32)
@@ -152,12 +158,153 @@ def test_weights_that_overflow_in_the_last_step_are_caught(device):
     assert_same_state(model, before)
 
 
-def test_a_single_step_that_overflows_the_weights_raises(device):
-    """Only `fit` keeps a copy of the weights, so this step cannot be undone."""
-    model, x, y = regression(device, nn.SGD(1e37))
+@pytest.mark.parametrize("earlier_steps", [0, 3])
+@pytest.mark.parametrize("cause", ["rate", "feature", "sample_weight", "set_weights"])
+def test_a_single_step_that_overflows_is_undone(device, cause, earlier_steps):
+    model = nn.Sequential([nn.Input(7), nn.Dense(3), nn.Dense(2)], seed=0, device=device)
+    model.compile(nn.SGD(0.01) if cause == "rate" else nn.Adam(), "mae")
+    x, y, weights = table()[0], np.ones((50, 2)), np.ones(50)
+    for _ in range(earlier_steps):
+        model.train_on_batch(x, y)
+    if cause == "rate":
+        model.optimizer.learning_rate, x = 1e37, 1e4 * x
+    elif cause == "feature":
+        x[49, 6] = 1e25
+    elif cause == "sample_weight":
+        weights[49] = 1e25
+    else:
+        model.set_weights([w * 1e25 ** (i == 2) for i, w in enumerate(model.get_weights())])
+    before = state(model)
     with pytest.raises(FloatingPointError, match="diverged"):
-        model.train_on_batch(x, 1e4 * y)
-    assert model.optimizer.iterations == 0
+        model.train_on_batch(x, y, weights)
+    assert_same_state(model, before)
+
+
+def test_optimizer_state_that_overflows_undoes_the_epoch(device):
+    model, x, y = regression(device, "adam")
+    model.compile("adam", "mae")
+    before, x[3, 3] = state(model), 1e25
+    with pytest.raises(FloatingPointError, match="optimizer's state"):
+        model.fit(x, y, verbose=0)
+    assert_same_state(model, before)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize(
+    ("rule", "rate", "value"),
+    [(nn.SGD, 0.1, np.nan), (nn.Adam, 0.1, -np.inf), (nn.SGD, 1e37, 1e3), (nn.RMSprop, 0.1, -1e25)],
+)
+def test_an_optimizers_step_that_overflows_changes_nothing(device, rule, rate, value, order):
+    optimizer, ones = rule(0.1), np.ones((67, 3), np.float32, order)
+    parameters = [device.put(ones.copy(order)) for _ in range(2)]
+    optimizer.step(parameters, [device.put(ones)] * 2)
+
+    def everything():
+        return [np.array(to_host(a)) for part in (parameters, *optimizer._slots) for a in part]
+
+    before, spoiled, optimizer.learning_rate = everything(), ones.copy(order), rate
+    spoiled[-1, -1] = value
+    with pytest.raises(FloatingPointError, match="finite"):
+        optimizer.step(parameters, [device.put(ones), device.put(spoiled)])
+    assert_identical(everything(), before)
+    assert optimizer.iterations == 1
+
+
+def test_a_huge_step_that_stays_finite_is_taken():
+    weights, optimizer = np.zeros(3, np.float32), nn.SGD(1.0, momentum=0.9)
+    optimizer.step([weights], [np.full(3, 2e38, np.float32)])
+    assert_identical(weights, np.full(3, -2e38, np.float32))
+    with pytest.raises(FloatingPointError, match="finite"):  # by its momentum alone
+        optimizer.step([weights], [np.zeros(3, np.float32)])
+    assert_identical(weights, np.full(3, -2e38, np.float32))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("size", [1, 67, 400_001])
+def test_the_scan_for_huge_values_misses_none(dtype, size):
+    values = np.full(size, -9.9e7, dtype)
+    assert are_ordinary([None, np.arange(3), values])
+    for at in 0, size // 2, -1:
+        for bad in 1e8, -1e8, np.inf, np.nan, -np.nan:
+            values[at] = bad
+            assert not are_ordinary([np.ones(2), values])
+            assert not are_ordinary([values[::-1]])
+        values[at] = 0
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_swapped_parameters_and_gradients_are_refused(device, is_bound):
+    model, optimizer = classifier(device), nn.Adam()
+    model.backward(model.forward(table()[0]))
+    parameters, gradients = model.parameters, model.gradients
+    if is_bound:  # then any arrays are known
+        gradients = [gradient.copy() for gradient in gradients]
+        optimizer.step(parameters, gradients)
+    with pytest.raises(ValueError, match="swapped"):
+        optimizer.step(gradients, parameters)
+    with pytest.raises(ValueError, match="swapped"):
+        optimizer.apply_gradients(zip(parameters, gradients, strict=True))
+    optimizer.step(parameters, gradients)
+    assert optimizer.iterations == 1 + is_bound
+
+
+REJECTED = {
+    "label": lambda model, x, y: model.fit(x, y + 1),
+    "width": lambda model, x, y: model.fit(x, y, validation_data=(x[:, 1:], y)),
+    "callback": lambda model, x, y: model.fit(x, y, callbacks=[print]),
+    "monitor": lambda model, x, y: model.fit(x, y, callbacks=nn.EarlyStopping()),
+    "text": lambda model, x, y: model.fit(x, y, validation_data=(x.astype(str), y)),
+    "weights": lambda model, x, y: model.fit(x, y, sample_weight=-np.ones(len(x))),
+    "last shape": lambda model, x, y: model.set_weights([x[:7, :3], np.ones(4)]),
+    "last value": lambda model, x, y: model.set_weights([x[:7, :3], [0, 0, 1e39]]),
+}
+
+
+@pytest.mark.parametrize("call", REJECTED)
+def test_a_rejected_call_changes_nothing(call):
+    model, (x, y) = nn.Sequential([nn.Dense(3)], seed=0), table()
+    model.compile("adam", "cross_entropy")
+    with pytest.raises((ValueError, TypeError)):
+        REJECTED[call](model, x, y)
+    assert (model.built, model.parameters) == (False, [])
+    history, before = model.fit(x, y, verbose=0), state(model)
+    with pytest.raises((ValueError, TypeError)):
+        REJECTED[call](model, x, y)
+    assert_same_state(model, before)
+    assert model.history is history
+
+
+@pytest.mark.parametrize("options", [{}, {"validation_split": 0.2}], ids=["grouped", "one by one"])
+def test_ctrl_c_at_any_call_leaves_whole_epochs_and_their_history(options):
+    """Python looks for signals as a function starts, and as a built-in one returns."""
+    (x, y), twin = table(), classifier()
+    states, losses = [state(twin)], []
+    for _ in range(3):
+        losses += twin.fit(x, y, verbose=0, **options).history["loss"]
+        states.append(state(twin))
+    seen = set()
+    for moment in itertools.count():
+        model, ticks = classifier(), itertools.count()
+
+        def interrupt(frame, event, argument, moment=moment, ticks=ticks, model=model):
+            if event in ("call", "c_return") and model.history and next(ticks) == moment:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(interrupt)
+            model.fit(x, y, epochs=3, verbose=0, **options)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        done = len(model.history.epoch)
+        assert_same_state(model, states[done])
+        assert model.history.history.get("loss", []) == losses[:done]
+        assert (_claims._active, _claims.writing) == ({}, set())
+        seen.add(done)
+        if next(ticks) <= moment:
+            break
+    assert seen == ({0, 1, 2, 3} if options else {0, 3})
 
 
 def test_a_validation_loss_that_overflows_undoes_the_epoch(device):

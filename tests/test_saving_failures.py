@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import resource
+import signal
 import stat
 import tracemalloc
 
@@ -13,6 +14,8 @@ import pytest
 import safetensors.numpy
 
 import fastnn as nn
+from networks import assert_same_state, classifier, table
+from processes import attempt
 from reference import assert_identical
 from saved_models import bits, every_layer, train
 
@@ -56,6 +59,49 @@ def test_a_late_failure_keeps_the_old_file(path, write, monkeypatch, call, error
     with pytest.raises(type(error)):
         write(path)
     assert (os.listdir(path.parent), path.read_bytes()) == (["model"], before)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "model.save(path)",
+        "model.export_onnx(path)",
+        "model.fit(*table(), verbose=0, callbacks=nn.ModelCheckpoint(path))",
+    ],
+)
+def test_a_kill_in_the_middle_of_a_write_keeps_the_old_file(path, write):
+    """A limit on the file's size marks the moment, when part of the data is written."""
+    code = f"""
+        import resource
+        from networks import classifier, table
+        model, path, sys.dont_write_bytecode = classifier(), {str(path)!r}, True
+        signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300, 300))
+        {write}
+    """
+    before = path.read_bytes()
+    assert attempt(code).returncode == -signal.SIGKILL
+    assert sorted(file.stat().st_size for file in path.parent.iterdir()) == [300, len(before)]
+    assert path.read_bytes() == before
+
+
+def test_a_full_disk_at_a_checkpoint_keeps_the_last_one_and_the_epoch(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "full")
+
+    def fill(epoch, logs):
+        if epoch == 2:
+            monkeypatch.setattr(os, "fsync", fail)
+
+    model, twin, path = classifier(), classifier(), tmp_path / "model"
+    callbacks = [nn.LambdaCallback(on_epoch_begin=fill), nn.ModelCheckpoint(path)]
+    with pytest.raises(OSError, match="full"):
+        model.fit(*table(), epochs=5, verbose=0, callbacks=callbacks)
+    twin.fit(*table(), epochs=2, verbose=0)
+    assert_same_state(nn.load(path), twin)
+    twin.fit(*table(), verbose=0)
+    assert_same_state(model, twin)
+    assert (model.history.epoch, os.listdir(tmp_path)) == ([0, 1, 2], ["model"])
 
 
 def test_links_permissions_and_long_names(tmp_path, write):

@@ -42,6 +42,13 @@ class Call {
     if (failure_) std::rethrow_exception(failure_);
   }
 
+  // For work that is over sooner than the GIL could go to another thread and come back.
+  template <class Work>
+  void run_briefly(Work&& work) {
+    defer_signals();
+    work(context_);
+  }
+
  private:
   // Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which
   // would abort the process here. The thread waits for the end instead.

@@ -7,6 +7,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/call.h"
+#include "cpu/magnitudes.h"
 #include "engine/network.h"
 
 namespace fastnn::bindings {
@@ -68,10 +69,12 @@ py::object make_array(DType type, int rank, const py::ssize_t* shape) {
 
 // Makes an array, has `kernel(context, tensor)` fill it, and returns it.
 template <class Kernel>
-py::object produce(DType type, int rank, const py::ssize_t* shape, const Kernel& kernel) {
+py::object produce(DType type, int rank, const py::ssize_t* shape, const Kernel& kernel,
+                   bool is_brief = false) {
   py::object result = make_array(type, rank, shape);
   const Tensor out = to_tensor(result);
-  Call(py::none()).run([&](const Context& context) { kernel(context, out); });
+  const auto work = [&](const Context& context) { kernel(context, out); };
+  is_brief ? Call(py::none()).run_briefly(work) : Call(py::none()).run(work);
   return result;
 }
 
@@ -134,6 +137,19 @@ py::object loss(const Objective& objective, py::handle predictions, py::handle w
                  });
 }
 
+// Whether predicting so many rows takes less than some ten microseconds, as waking a thread does.
+bool is_brief(const Plan& plan, Index rows) {
+  constexpr double kMostProducts = 1 << 18, kProductsForAValue = 16;
+  double products = 0;
+  for (int i = 0; i < plan.stage_count; ++i) {
+    const Stage& stage = plan.stages[i];
+    products += kProductsForAValue * double(stage.inputs + stage.outputs);
+    if (stage.kind == StageKind::dense)
+      products += double(stage.inputs) * double(plan.parameters[stage.kernel].cols);
+  }
+  return products * double(rows) <= kMostProducts;
+}
+
 py::object predict(const Network& network, const std::vector<Tensor>& parameters,
                    py::handle features) {
   const Argument x(features);
@@ -144,9 +160,10 @@ py::object predict(const Network& network, const std::vector<Tensor>& parameters
   }
   const py::ssize_t shape[] = {x.tensor.rows, plan.stages[plan.stage_count - 1].outputs};
   Status status{};
-  py::object result = produce(plan.dtype, 2, shape, [&](const Context& context, const Tensor& out) {
+  const auto kernel = [&](const Context& context, const Tensor& out) {
     status = backend().predict(context, plan, {x.tensor, {}, nullptr, x.tensor.rows}, out).status;
-  });
+  };
+  py::object result = produce(plan.dtype, 2, shape, kernel, is_brief(plan, x.tensor.rows));
   return status == Status::ok ? result : py::none();
 }
 
@@ -159,6 +176,17 @@ bool is_plain_update(py::handle weights, py::handle slopes) {
   return array.writeable() && std::abs(distance) >= array.nbytes();
 }
 
+// Whether all floats in these arrays are below `limit` in magnitude. None counts as no array.
+py::object are_below(const py::sequence& arrays, double limit) {
+  for (const py::object array : arrays) {
+    if (array.is_none()) continue;
+    const Argument x(array);
+    if (!x.plain || (x.is_float() && !x.is_contiguous())) return py::none();
+    if (x.is_float() && !cpu::are_below(x.tensor, limit)) return py::bool_(false);
+  }
+  return py::bool_(true);
+}
+
 }  // namespace
 
 void bind_shortcuts(py::module_& module) {
@@ -168,6 +196,7 @@ void bind_shortcuts(py::module_& module) {
   module.def("try_column_sums", column_sums);
   module.def("try_loss", loss);
   module.def("try_predict", predict);
+  module.def("try_are_below", are_below);
   module.def("is_plain_update", is_plain_update);
 }
 

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from fastnn import _report
+from fastnn import _claims, _report
 from fastnn._arrays import whole_number
 from fastnn._feeds import Feed
 from fastnn._ranks import Ranks
 from fastnn._scores import Scores
-from fastnn._training import EpochGuard, Trainer
+from fastnn._training import Trainer
+from fastnn._undoing import Guard
 
 if TYPE_CHECKING:
     from fastnn.callbacks import Callback
@@ -36,11 +37,13 @@ class History:
         """`verbose`, `epochs`, and the `steps` in an epoch."""
 
     def _record(self, epoch: int, logs: Scores) -> None:
-        self.epoch.append(epoch)
-        if "val_loss" in logs:
-            self.validation_epoch.append(epoch)
-        for name, value in logs.items():
-            self.history.setdefault(name, []).append(value)
+        """Does nothing for an epoch that it already has."""
+        if self.epoch and self.epoch[-1] >= epoch:
+            return
+        lists: list[list[Any]] = [self.epoch, *[self.validation_epoch] * ("val_loss" in logs)]
+        values = [*[epoch] * len(lists), *logs.values()]
+        lists += [self.history.setdefault(name, []) for name in logs]
+        any(map(list.append, lists, values))  # in one call, which Ctrl-C cannot split
 
 
 class Epochs:
@@ -55,7 +58,9 @@ class Epochs:
         callbacks: Iterable[Callback] | Callback | None,
         ranks: Ranks,
     ):
-        self._ranks = ranks
+        self._ranks, self._claim = ranks, _claims.innermost()
+        self._finished: list[tuple[int, Scores]] = []
+        """The latest epochs whose steps are kept, which the history may not have yet."""
         self._last = whole_number(epochs, "epochs", 0)
         self._numbers = range(whole_number(initial_epoch, "initial_epoch", 0), self._last)
         if self._numbers.start > self._last:
@@ -80,20 +85,36 @@ class Epochs:
         training: Feed,
         validation: Feed | None,
         shuffle: bool,
+        columns: tuple[str, ...] | None,
     ) -> History:
         history = History({"verbose": self._verbose, "epochs": self._last, "steps": training.steps})
         ranks = self._ranks
-        ranks.follow_first(trainer, with_slots=True)
+        self._follow_first(trainer, with_slots=True)
         kinds = ranks.gather([type(callback).__name__ for callback in self._callbacks])
         if any(kinds):
             self._introduce(model, trainer, history, validation is not None, kinds[: ranks.rank])
+        earlier, model._columns = model._columns, columns
         try:
+            model._weights_were_set()
             self._loop(model, trainer, history, training, validation, shuffle)
             if any(kinds):
-                ranks.follow_first(trainer)
+                self._follow_first(trainer)
         finally:
+            self._record(history)
+            if not history.epoch:
+                model._columns = earlier
             self._call("_close")
         return history
+
+    def _follow_first(self, trainer: Trainer, with_slots: bool = False) -> None:
+        if type(self._ranks) is not Ranks:
+            self._claim.take(_claims.WRITE)
+            self._ranks.follow_first(trainer, with_slots)
+            self._claim.admit_readers()
+
+    def _record(self, history: History) -> None:
+        for epoch, logs in self._finished:
+            history._record(epoch, logs)
 
     def _loop(
         self,
@@ -104,12 +125,20 @@ class Epochs:
         validation: Feed | None,
         shuffle: bool,
     ) -> None:
-        guard = EpochGuard(trainer, model, ("_epochs_trained", "_draws"))
+        claim, counters = self._claim, [(model, "_epochs_trained"), (model, "_draws")]
+        guard = Guard(
+            trainer.device,
+            trainer.parameters,
+            trainer.optimizer,
+            [*counters, (self, "_finished")],
+            claim,
+        )
         model.history, model.stop_training = history, False
         logs: Scores = {}
         self._call("on_train_begin", {})
         if validation is None and not (self._callbacks or self._verbose):
             self._run_unwatched(model, trainer, guard, history, training, shuffle)
+            claim.admit_readers()
         for epoch in self._numbers[len(history.epoch) :]:
             if any(self._ranks.gather(bool(model.stop_training))):
                 model.stop_training = True
@@ -120,25 +149,30 @@ class Epochs:
                 if self._callbacks:
                     model._require_unchanged(trainer)
                 seed = model._shuffle_seed() if shuffle else None
-                logs = model._train(trainer, training.stream(), training.batch_size, seed, progress)
+                stream = training.stream()
+                if training.whole is None:  # whose own threads may use the model
+                    stream = claim.sharing_between(stream)
+                else:
+                    claim.take(_claims.WRITE)
+                logs = model._train(trainer, stream, training.batch_size, seed, progress)
                 model._epochs_trained += 1
+                claim.admit_readers()
                 if validation is not None and epoch + 1 in self._validated:
                     logs |= self._validate(trainer, validation)
                 self._ranks.gather(None)  # all keep the epoch, or all undo it
-            try:
-                if self._verbose:
-                    seconds = time.perf_counter() - start
-                    print(f"{title} - {seconds:.2f}s - {_report.format_scores(logs)}", flush=True)
-                self._call("on_epoch_end", epoch, logs)
-            finally:
-                history._record(epoch, logs)
+                self._finished = [(epoch, logs)]
+            if self._verbose:
+                seconds = time.perf_counter() - start
+                print(f"{title} - {seconds:.2f}s - {_report.format_scores(logs)}", flush=True)
+            self._call("on_epoch_end", epoch, logs)
+            self._record(history)
         self._call("on_train_end", logs)
 
     def _run_unwatched(
         self,
         model: Sequential,
         trainer: Trainer,
-        guard: EpochGuard,
+        guard: Guard,
         history: History,
         training: Feed,
         shuffle: bool,
@@ -157,6 +191,7 @@ class Epochs:
                 if len(group := self._numbers[len(history.epoch) :][:most]) < 2:
                     return
                 with guard:
+                    self._claim.take(_claims.WRITE)
                     seed = model._shuffle_seed() if shuffle else None
                     taken, noise = trainer.optimizer.iterations, model._noise()
                     scores = trainer.train_passes(
@@ -164,8 +199,9 @@ class Epochs:
                     )
                     model._draws += trainer.optimizer.iterations - taken
                     model._epochs_trained += len(group)
-                for epoch, logs in zip(group, scores, strict=True):
-                    history._record(epoch, logs)
+                    self._finished = list(zip(group, scores, strict=True))
+                self._claim.admit_readers()
+                self._record(history)
 
     def _introduce(
         self,

@@ -46,6 +46,12 @@ class Examples:
         features = self.features
         return features.parts if isinstance(features, SparseRows) else features
 
+    def values(self) -> tuple[Array | None, ...]:
+        """The arrays of all stored features, targets and weights."""
+        features = self.features
+        stored = features.parts[0] if isinstance(features, SparseRows) else features
+        return stored, self.targets, self.weights
+
     def split(self, fraction: float, seed: Sequence[int] | None, loss: str) -> list[Examples]:
         """The training and the validation rows: a seeded sample, or without a seed the tail.
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from fastnn._claims import changes, reads
 from fastnn._stack import Stack
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Keeping(Stack):
         """Plain JSON data that is saved and loaded with the model, such as class labels."""
         return {}
 
+    @reads
     def save(self, filepath: FilePath, *, include_optimizer: bool = True) -> None:
         """Writes one safetensors file, from which `nn.load` carries on exactly.
 
@@ -33,18 +35,21 @@ class Keeping(Stack):
         """`save` without the optimizer."""
         self.save(filepath, include_optimizer=False)
 
+    @changes
     def load_weights(self, filepath: FilePath) -> None:
         """Copies a saved model's weights and Normalization statistics, or changes nothing."""
         from fastnn.saving._reading import load_weights
 
         load_weights(self, filepath)
 
+    @reads
     def export_onnx(self, filepath: FilePath) -> None:
         """Writes `predict` as an ONNX model from "input" to "output", for any number of rows."""
         from fastnn.saving._onnx import export
 
         export(self, filepath)
 
+    @changes
     def load_torch_state_dict(
         self,
         state_dict: Mapping[str, Any],

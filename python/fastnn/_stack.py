@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from fastnn import _cpu
+from fastnn import _claims, _cpu
 from fastnn._arrays import batch_size_or, clean, numeric, owned, require_device
+from fastnn._claims import READ, WRITE, changes, holding
+from fastnn._columns import in_order
 from fastnn._device import CPU, Array, Device, device_of
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
 from fastnn._lazy import is_dataset, needs_blocks
 from fastnn._structure import DROPOUT_STREAM, SHUFFLE_STREAM, Structure
 from fastnn.layers import Layer
+from fastnn.optimizers._base import mark_gradients
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -25,21 +27,42 @@ _Tape: TypeAlias = "tuple[_cpu.Network, tuple[bool, bool], int, list[Array], Dev
 """A forward pass: its network, `training` and `logits`, noise, values, and where x was."""
 
 
-def builds(method: _Method) -> _Method:
-    """Marks a method that may build the model, so that bad first data leaves it unbuilt."""
+_FEW_ROWS = 64
+"""A prediction that is cheap to repeat takes no claim, unless a write turns out to overlap it."""
 
-    @functools.wraps(method)
-    def call(self: Stack, *arguments: Any, **options: Any) -> Any:
-        if self._graph is not None:
-            return method(self, *arguments, **options)
-        unbuilt = [layer for layer in self._layers if not layer.weights]
-        try:
-            return method(self, *arguments, **options)
-        except ValueError:
-            self._unbuild(unbuilt)
-            raise
+_UNBUILT = object()
 
-    return cast(_Method, call)
+
+def builds(rights: int) -> Callable[[_Method], _Method]:
+    """Claims the model for a method that may build it. Refused first data leaves it unbuilt.
+
+    That puts three frames between the method and its caller.
+    """
+
+    def decorate(method: _Method) -> _Method:
+        def run(self: Stack, held: int, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+            if self._graph is not None:
+                return method(self, *arguments, **options)
+            if held == READ:  # another thread's first call failed while this one waited
+                return _UNBUILT
+            unbuilt = [layer for layer in self._layers if not layer.weights]
+            try:
+                return method(self, *arguments, **options)
+            except (ValueError, TypeError, MemoryError):
+                holding(WRITE, (self,), self._unbuild, unbuilt)
+                raise
+
+        @functools.wraps(method)
+        def call(self: Stack, *arguments: Any, **options: Any) -> Any:
+            while True:
+                held = WRITE if rights == READ and self._graph is None else rights
+                result = holding(held, (self,), run, self, held, arguments, options)
+                if result is not _UNBUILT:
+                    return result
+
+        return cast(_Method, call)
+
+    return decorate
 
 
 class Stack(Structure):
@@ -63,6 +86,7 @@ class Stack(Structure):
                 (self._device.zeros(p.shape, p.dtype) if old is None else old) if wanted else None
                 for p, wanted, old in zip(parameters, learns, kept, strict=True)
             ]
+            mark_gradients(self._gradients)
         return list(self._gradients)
 
     def predict(
@@ -77,26 +101,35 @@ class Stack(Structure):
         `x` may be a `Dataset` of batches. `steps` is the most batches to read. Without it,
         `batch_size` changes nothing; like `verbose`, it is accepted as in Keras.
         """
+        latest = _claims.latest_write
+        if not _claims.writing and (graph := self._graph) and graph.is_flat_on_cpu:
+            try:
+                network, parameters = graph.whole, self.parameters
+                if steps is None and len(x) <= _FEW_ROWS and latest is _claims.latest_write:
+                    result = _cpu.try_predict(network, parameters, x)
+                    if result is not None and latest is _claims.latest_write:
+                        return result
+            except (TypeError, ValueError):
+                pass  # x has no length, or the model was changing: the general way will tell
+        return self._predict(x, batch_size, steps)
+
+    @builds(READ)
+    def _predict(self, x: Array, batch_size: int | None, steps: int | None) -> Array:
         graph = self._graph
         if graph is not None and graph.is_flat_on_cpu and steps is None:
             result = _cpu.try_predict(graph.whole, self.parameters, x)
             if result is not None:
                 return result
+        x = in_order(x, self._columns)
         if steps is not None or is_dataset(x) or needs_blocks(self._device, self._dtype, x):
             return self._predict_blocks(x, batch_size, steps)
         return self._predict_any(x)
 
-    @builds
     def _predict_blocks(self, x: Array, batch_size: int | None, steps: int | None) -> Array:
         from fastnn.data._passes import batches_of, each_x, limited
 
         dataset = x if is_dataset(x) else batches_of([x], batch_size_or(batch_size))
-        if dataset._reshuffles:
-            warnings.warn(
-                "the dataset is shuffled anew in each pass, so these outputs are in an order that "
-                "iterating over it will not give. Predict from one that is not shuffled",
-                stacklevel=4,
-            )
+        dataset._require_fixed_order()
         result, seed = np.empty(0, self._dtype), first_shuffle_seed(self._seed)
         with closing(each_x(limited(dataset, steps, "steps"), self._predict_any, seed)) as parts:
             for part in parts:  # growing in place never holds the outputs twice
@@ -104,7 +137,6 @@ class Stack(Structure):
                 result[-len(part) :] = part
         return result
 
-    @builds
     def _predict_any(self, x: Array) -> Array:
         examples, graph = self._read(x)
         device, home, network = self._device, examples.home, graph.whole
@@ -122,15 +154,8 @@ class Stack(Structure):
 
     def __call__(self, x: Array, training: bool = False) -> Array:
         """Equals `predict`, but with `training` it applies dropout."""
-        if not training:
-            return self.predict(x)
-        tape = self._tape
-        try:
-            return self.forward(x, training=True)
-        finally:
-            self._tape = tape
+        return self._forward(x, True, False)[0] if training else self.predict(x)
 
-    @builds
     def forward(self, x: Array, training: bool = False, logits: bool = False) -> Array:
         """Equals `predict`, and keeps what `backward` needs.
 
@@ -138,7 +163,12 @@ class Stack(Structure):
         sigmoid.
         """
         self._tape = None
-        examples, graph = self._read(x)
+        result, self._tape = self._forward(x, training, logits)
+        return result
+
+    @builds(WRITE)  # it counts dropout's draws
+    def _forward(self, x: Array, training: bool, logits: bool) -> tuple[Array, _Tape]:
+        examples, graph = self._read(in_order(x, self._columns))
         device, rows, kind = self._device, len(examples), (bool(training), bool(logits))
         network = graph.network(*kind)
         draws = training and graph.has_dropout and rows > 0
@@ -148,9 +178,10 @@ class Stack(Structure):
             self._infer(network.forward, examples, examples.copy_to(device), values, noise)
             if draws:
                 self._draws += 1
-            self._tape = network, kind, noise, values, examples.home
-            return examples.home.take(values[-1].copy()).reshape(rows, *graph.output_shape)
+            result = examples.home.take(values[-1].copy()).reshape(rows, *graph.output_shape)
+            return result, (network, kind, noise, values, examples.home)
 
+    @changes
     def backward(self, grad: Array) -> Array:
         """Overwrites `gradients`, and returns the gradient at the last `forward`'s input.
 

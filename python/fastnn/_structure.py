@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastnn._arrays import FLOAT32, FLOAT64, native_precision, whole_number
+from fastnn._claims import WRITE, changes, holding, reads
 from fastnn._device import CPU, Array, Device, get_device
 from fastnn._graph import Graph
 from fastnn._summary import summary
@@ -117,6 +118,7 @@ class Structure:
     def output_shape(self) -> tuple[int | None, ...]:
         return (None, *self._built_graph().output_shape)
 
+    @changes
     def add(self, layer: Layer | Structure) -> None:
         """Appends a layer, or the layers of another model."""
         self._extend(_unpacked([layer], is_first=not self._layers and self._graph is None))
@@ -146,6 +148,7 @@ class Structure:
         if layer._has_weights and layer in layers:
             raise ValueError(f"layer {layer.name!r} is already in the model: make a new one")
 
+    @changes
     def build(self, input_shape: Sequence[int | None]) -> None:
         """Creates the weights. As in Keras, `input_shape` starts with the batch axis."""
         sizes = [whole_number(size, "each size after the batch axis") for size in input_shape[1:]]
@@ -174,15 +177,18 @@ class Structure:
             raise ValueError(f"{len(found)} layers are named {name!r}, among {names}")
         return found[0]
 
+    @reads
     def get_weights(self) -> list[Array]:
         """NumPy copies of `parameters`."""
         self._require_weights()
         return [weight for layer in self._layers for weight in layer.get_weights()]
 
+    @changes
     def set_weights(self, weights: Sequence[Array]) -> None:
         """Copies `weights`, a list like that of `get_weights`, into the model."""
         self._require_weights()
         assign_weights(self.parameters, weights)
+        self._weights_were_set()
 
     def count_params(self) -> int:
         self._require_weights()
@@ -194,6 +200,7 @@ class Structure:
             self.build((None, *shape))
         print_fn(summary(self.name, self._layers, self._built_graph().shapes[1:]))
 
+    @changes
     def to(self: _Self, device: str) -> _Self:
         """Moves the weights, and any optimizer state, to "cpu", "cuda" or "cuda:N"."""
         target = get_device(device)
@@ -220,6 +227,13 @@ class Structure:
         self.__dict__.update(state)
         self._graph = state["_graph"] and self._plan(self._layers, state["_graph"])
 
+    def _parts(self) -> list[object]:
+        """What another thread may reach by another way than through this model."""
+        return [*self._layers, *(weight for layer in self._layers for weight in layer.weights)]
+
+    def _weights_were_set(self) -> None:
+        """Drops whatever is known about their values."""
+
     def _forget_passes(self) -> None:
         """Drops whatever was computed from the present weights on the present device."""
 
@@ -237,9 +251,12 @@ class Structure:
         return self._graph
 
     def _adopt(self, graph: Graph, layers: Sequence[Layer] | None = None) -> None:
-        if graph is self._graph:
-            return
-        layers = self._layers if layers is None else layers
+        if graph is not self._graph:
+            layers = self._layers if layers is None else layers
+            unbuilt = [layer for layer in layers if not layer.weights]
+            holding(WRITE, (self, *unbuilt), self._build_layers, graph, layers)
+
+    def _build_layers(self, graph: Graph, layers: Sequence[Layer]) -> None:
         weighted = [
             pair for pair in zip(layers, graph.shapes, strict=False) if pair[0]._has_weights
         ]

@@ -1,4 +1,4 @@
-"""Runs a built model's native passes over examples, and undoes an epoch that fails."""
+"""Runs a built model's native passes over examples."""
 
 from __future__ import annotations
 
@@ -16,8 +16,10 @@ from fastnn._examples import Examples
 from fastnn._graph import Graph
 from fastnn._own_loss import OwnLoss
 from fastnn._scores import GRADIENT_NORM, LOSS, Metrics, Scores
+from fastnn._undoing import ORDINARY_LOSS, Guard, are_finite
 from fastnn.losses import Loss
 from fastnn.optimizers import Optimizer, schedules
+from fastnn.optimizers._base import Step
 
 Sums: TypeAlias = tuple[list[float] | None, int]
 """The native calls' sums, or None if there were no rows, and the number of rows."""
@@ -41,6 +43,8 @@ class Trainer:
 
     It has a row for each step: the learning rate, epsilon, and a factor on the penalties.
     """
+    only_step: Step | None = None
+    """The settings of the one step to take, where they are known: a schedule is asked once."""
 
     def evaluate(self, stream: Iterable[Examples], batch_size: int = 32) -> Scores:
         """The means over all rows. Only an own loss gets them in batches."""
@@ -151,6 +155,9 @@ class Trainer:
                     )
                     if status != "ok":
                         raise self._failure(status, examples)
+                    # An infinite mean of squares would silently hold its weight still for ever.
+                    if max(part) > ORDINARY_LOSS and not all(map(are_finite, slots)):
+                        raise diverged("the optimizer's state")
                 except BaseException as error:
                     if isinstance(error, Exception) or (own and own.has_failed):
                         optimizer.iterations = taken
@@ -163,7 +170,7 @@ class Trainer:
         optimizer = self.optimizer
         rate, taken = optimizer._learning_rate, optimizer.iterations
         if self.edit_steps is None and (count == 1 or isinstance(rate, float)):
-            return optimizer._next_step(), None
+            return self.only_step or optimizer._next_step(), None
         step = optimizer._next_step(0.0)
         table = np.empty((count, 3))
         table[:, 0], table[:, 1:] = schedules.rates(rate, taken, count), (step[4], 1)
@@ -196,33 +203,12 @@ class Trainer:
         return diverged("the loss or the weights")
 
 
-class EpochGuard:
-    """A reusable context manager that restores the weights and the optimizer on any failure.
-
-    It also restores the attributes `counters` of `owner`.
-    """
+class EpochGuard(Guard):
+    """Guards what `trainer` trains, and the attributes `counters` of `owner`."""
 
     def __init__(self, trainer: Trainer, owner: object = None, counters: Sequence[str] = ()):
-        device, parameters, optimizer = trainer.device, trainer.parameters, trainer.optimizer
-        slots = optimizer._slots_for(parameters, device)
-        live = [*parameters, *(array for slot in slots for array in slot)]
-        self._live = [device.copy_window(array) for array in live]
-        self._saved = [device.copy_window(device.empty(array.shape, array.dtype)) for array in live]
-        self._attributes = [
-            (optimizer, "iterations"),
-            (optimizer, "_learning_rate"),
-            *((owner, name) for name in counters),
-        ]
-
-    def __enter__(self) -> None:
-        self._values = [getattr(owner, name) for owner, name in self._attributes]
-        _copy(self._live, self._saved)
-
-    def __exit__(self, failure: object, *details: object) -> None:
-        if failure is not None:
-            _copy(self._saved, self._live)
-            for (owner, name), value in zip(self._attributes, self._values, strict=True):
-                setattr(owner, name, value)
+        attributes = [(owner, name) for name in counters]
+        super().__init__(trainer.device, trainer.parameters, trainer.optimizer, attributes)
 
 
 def diverged(what: str) -> FloatingPointError:
@@ -240,8 +226,3 @@ def _required(sums: list[float] | None) -> list[float]:
     if sums is None:
         raise ValueError("the data has no rows")
     return sums
-
-
-def _copy(sources: Sequence[Any], targets: Sequence[Any]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        target[:] = source

@@ -10,18 +10,23 @@ from numpy.typing import DTypeLike
 
 from fastnn import _report, losses, optimizers
 from fastnn._arrays import batch_size_or, real_number
+from fastnn._claims import CHANGE, READ, TURN, changes, reads
+from fastnn._columns import column_names, in_order
 from fastnn._device import Array, Device
 from fastnn._epochs import Epochs, History
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
 from fastnn._keeping import Keeping
 from fastnn._labelling import add_targets, add_weights, weighted_by_class
+from fastnn._pickling import Amendment
 from fastnn._ranks import ranks_of
 from fastnn._scores import Metrics, Scores, as_result
 from fastnn._stack import builds, first_shuffle_seed
 from fastnn._targets import ShapeMismatch
 from fastnn._training import Trainer
+from fastnn._undoing import ORDINARY_LOSS, Guard, are_ordinary
 from fastnn.layers import Layer
+from fastnn.optimizers._base import is_gentle
 
 if TYPE_CHECKING:
     from fastnn.callbacks import Callback
@@ -31,6 +36,7 @@ if TYPE_CHECKING:
 __all__ = ["History", "Sequential", "load_model"]
 
 _NO_METRICS = Metrics()
+_STEPS_TRUSTED = 256
 _KERAS_HOOKS = ("call", "train_step", "test_step", "predict_step", "compute_loss")
 
 
@@ -48,6 +54,9 @@ class Sequential(Keeping):
         precision: "tf32" or "bf16" lets a GPU round the operands of its matrix products.
     """
 
+    _trusted_steps = range(0)
+    """The optimizer's steps for which the weights and the loss were last found ordinary."""
+
     def __init__(
         self,
         layers: Iterable[Layer] | None = None,
@@ -58,7 +67,6 @@ class Sequential(Keeping):
         precision: str | None = None,
         name: str = "sequential",
     ):
-        super().__init__(layers, name, seed, device, dtype, precision)
         self.optimizer: optimizers.Optimizer | None = None
         self.loss: losses.Loss | None = None
         self.history: History | None = None
@@ -67,6 +75,7 @@ class Sequential(Keeping):
         """A callback sets this to end a `fit` after the current epoch."""
         self._metrics = _NO_METRICS
         self._epochs_trained = 0
+        super().__init__(layers, name, seed, device, dtype, precision)
 
     def __init_subclass__(cls) -> None:
         for name in _KERAS_HOOKS:
@@ -77,6 +86,7 @@ class Sequential(Keeping):
                     "with forward, backward and optimizer.step"
                 )
 
+    @changes
     def compile(
         self,
         optimizer: optimizers.Optimizer | str = "rmsprop",
@@ -87,13 +97,14 @@ class Sequential(Keeping):
         chosen = optimizers.get(optimizer), losses.get(loss), Metrics(metrics)
         chosen[2].require_loss(chosen[1].name)
         self.optimizer, self.loss, self._metrics = chosen
+        self._weights_were_set()
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of what `evaluate` returns: "loss", then the metrics."""
         return ["loss", *self._metrics.names]
 
-    @builds
+    @builds(TURN)
     def fit(
         self,
         x: Array,
@@ -148,6 +159,11 @@ class Sequential(Keeping):
             fraction = real_number(validation_split, "validation_split", 0, 1)
             if fraction and validation_data is not None:
                 raise ValueError("pass validation_split or validation_data, not both")
+            columns = self._columns or column_names(x)
+            x = in_order(x, columns)
+            if isinstance(validation_data, (tuple, list)) and validation_data:
+                held_x = in_order(validation_data[0], columns, "the x of validation_data")
+                validation_data = held_x, *validation_data[1:]
             with ranks.feeds(self) as feeds:
                 feed, held = feeds.training(
                     (x, y, sample_weight),
@@ -160,11 +176,10 @@ class Sequential(Keeping):
                 feeds.graph.require_trainable(self._compiled()[1].name)
                 validation = feeds.validation(validation_data, held, held_size, validation_steps)
                 with self._device:
-                    return loop.run(
-                        self, ranks.trainer(self, feeds.graph), feed, validation, shuffle
-                    )
+                    trainer = ranks.trainer(self, feeds.graph)
+                    return loop.run(self, trainer, feed, validation, shuffle, columns)
 
-    @builds
+    @builds(CHANGE)
     def train_on_batch(
         self,
         x: Array,
@@ -175,14 +190,16 @@ class Sequential(Keeping):
         return_dict: bool = False,
     ) -> Any:
         """Takes one step. Returns the scores that the step met, as `evaluate` returns them."""
-        examples, graph = self._read_labelled(x, y, sample_weight)
+        columns = self._columns or column_names(x)
+        examples, graph = self._read_labelled(in_order(x, columns), y, sample_weight)
         graph.require_trainable(self._compiled()[1].name)
         examples = self._weighted_by_class(examples, graph, class_weight)
         with self._device:
-            scores = self._train(self._trainer(graph), (examples,), len(examples))
+            scores = self._step(self._trainer(graph), examples)
+        self._columns = columns
         return scores if return_dict else as_result(scores)
 
-    @builds
+    @builds(READ)
     def evaluate(
         self,
         x: Array,
@@ -203,7 +220,9 @@ class Sequential(Keeping):
         """
         with ranks_of(comm) as ranks, ranks.feeds(self) as feeds:
             verbose = _report.verbosity(verbose, auto=0)
-            feed = feeds.evaluation((x, y, sample_weight), batch_size, steps)
+            feed = feeds.evaluation(
+                (in_order(x, self._columns), y, sample_weight), batch_size, steps
+            )
             with self._device:
                 trainer = ranks.trainer(self, feeds.graph)
                 scores = trainer.evaluate(feed.stream(), feed.batch_size)
@@ -273,6 +292,36 @@ class Sequential(Keeping):
         finally:
             self._draws += trainer.optimizer.iterations - taken
 
+    def _step(self, trainer: Trainer, examples: Examples) -> Scores:
+        """One step. The kernels hold it back if its data or its loss is not finite.
+
+        Undoing an update that overflows takes a copy, which costs as much as the step. So one is
+        made unless the rate, the batch, the last loss and the weights are all far from overflow.
+        """
+        optimizer, trusted = trainer.optimizer, self._trusted_steps
+        self._trusted_steps, trainer.only_step = range(0), optimizer._next_step()
+        if (
+            optimizer.iterations in trusted
+            and is_gentle(trainer.only_step)
+            and trainer.loss.name != "own"
+            and are_ordinary(examples.values())
+        ):
+            scores = self._train(trainer, (examples,), len(examples))
+        else:
+            with Guard(self._device, trainer.parameters, optimizer, [(self, "_draws")]):
+                scores = self._train(trainer, (examples,), len(examples))
+            steps = _STEPS_TRUSTED * are_ordinary(trainer.parameters)
+            trusted = range(optimizer.iterations, optimizer.iterations + steps)
+        if abs(scores["loss"]) <= ORDINARY_LOSS:
+            self._trusted_steps = trusted
+        return scores
+
+    def _weights_were_set(self) -> None:
+        self._trusted_steps = range(0)
+
+    def _parts(self) -> list[object]:
+        return [*super()._parts(), self.optimizer or self]
+
     def _require_unchanged(self, trainer: Trainer) -> None:
         """The data was checked for `trainer`, and the copy that undoes an epoch is of its state."""
         now = self.optimizer, self.loss, self._metrics, self._graph
@@ -285,10 +334,15 @@ class Sequential(Keeping):
     def _shuffle_seed(self) -> int:
         return (first_shuffle_seed(self._seed) + self._epochs_trained) % 2**64
 
+    @reads
     def __getstate__(self) -> dict[str, Any]:
+        return {**self._state(), "amendment": Amendment(self)}
+
+    def _state(self) -> dict[str, Any]:
         return {**super().__getstate__(), "is_bound": self._bound_optimizer() is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = Amendment.applied(state.pop("amendment"), state)
         is_bound = state.pop("is_bound")
         super().__setstate__(state)
         if is_bound:  # not every pickler keeps two references to one array as one

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from fastnn._arrays import FLOAT32, FLOAT64, DType, clean, numeric, owned, whole_number
+from fastnn._claims import changes, reads
 from fastnn._device import CPU, Array, Device, device_of, to_host
 from fastnn._sparse import is_sparse
 from fastnn.regularizers import Regularizer
@@ -103,10 +104,12 @@ class Layer:
     def non_trainable_weights(self) -> list[Array]:
         return [] if self.trainable else list(self.weights)
 
+    @reads
     def get_weights(self) -> list[Array]:
         """NumPy copies of the weights."""
         return [np.array(to_host(weight)) for weight in self.weights]
 
+    @changes
     def set_weights(self, weights: Sequence[Array]) -> None:
         assign_weights(self.weights, weights)
 

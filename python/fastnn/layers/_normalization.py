@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastnn._arrays import FLOAT64, DType, first_where, numeric
+from fastnn._claims import changes
 from fastnn._device import CPU, Array, to_host
 from fastnn.layers._base import Layer, Operation, Shape, chosen_columns, column_list, indices
 from fastnn.layers._statistics import Statistics, blocks
@@ -95,6 +96,7 @@ class Normalization(Layer):
     def maximum(self) -> Array | None:
         return self._statistic("maximum")
 
+    @changes
     def adapt(self, data: Any, *, steps: int | None = None) -> None:
         """Measures the statistics of `data`, in place of any earlier ones.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,12 +18,19 @@ from fastnn._arrays import (
     require_device,
     writable,
 )
+from fastnn._claims import CHANGE, holding
 from fastnn._config import Configured, positive_number
 from fastnn._device import CPU, Array, Device, device_of
+from fastnn._undoing import are_finite, are_ordinary
 from fastnn.optimizers.schedules import LearningRate, Schedule, checked_rate, rates
 
 Settings: TypeAlias = tuple[str, float, float, float, float]
 """The native rule's name, beta1, beta2, epsilon and weight decay."""
+
+Step: TypeAlias = tuple[str, float, float, float, float, float, int]
+"""The rule's name, the rate, beta1, beta2, epsilon, weight decay, and the steps taken before."""
+
+_gradients_of_models: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 class Optimizer(Configured):
@@ -32,6 +40,9 @@ class Optimizer(Configured):
         learning_rate: A number, or a schedule: any function of the number of steps taken.
         global_clipnorm: Scales a step's gradients down to this norm, taken over all of them.
     """
+
+    _is_strained = False
+    """Whether the last `step` left huge values, which a small gradient might yet overflow."""
 
     def __init__(self, learning_rate: LearningRate, global_clipnorm: float | None = None):
         self._learning_rate = checked_rate(learning_rate)
@@ -70,11 +81,19 @@ class Optimizer(Configured):
         """Updates each array of `parameters` in place, from its entry of `gradients`.
 
         One whose gradient is None, as a frozen layer's is, stays as it is.
+
+        Raises:
+            FloatingPointError: A gradient or the update is not finite. Nothing has changed.
         """
         if not isinstance(parameters, Sequence) or not isinstance(gradients, Sequence):
             raise TypeError("parameters and gradients must be lists of arrays")
         if len(parameters) != len(gradients) or not parameters:
             raise ValueError(f"got {len(parameters)} parameters and {len(gradients)} gradients")
+        holding(CHANGE, (self, *parameters), self._step, parameters, gradients)
+
+    def _step(self, parameters: Sequence[Array], gradients: Sequence[Array | None]) -> None:
+        if not self._parameters or parameters[0] is not self._parameters[0]:
+            self._require_order(parameters, gradients)
         device = device_of(parameters[0])
         with device:
             pairs = [_checked_pair(device, p, gradients[i], i) for i, p in enumerate(parameters)]
@@ -82,13 +101,51 @@ class Optimizer(Configured):
             step, place, limit = self._next_step(), device.place(), self._clip_norm
             scale = _cpu.clipping_scale(_global_norm(gradients), limit) if limit else 1.0
             slots = self._slots_for(parameters, device)
+            # Where the update might overflow, it is made on copies first.
+            is_safe = is_gentle(step) and not self._is_strained and are_ordinary(gradients)
+            live: list[Array] = []
+            copies: list[Array] = []
             for parameter, gradient, *state in zip(parameters, gradients, *slots, strict=True):
-                if gradient is not None:
-                    dense = clean(parameter, gradient.dtype)
-                    device.native.update(place, step, dense, gradient, scale, state)
-                    if dense is not parameter:
-                        parameter[...] = dense
+                if gradient is None:
+                    continue
+                dense = clean(parameter, gradient.dtype)
+                if not is_safe:
+                    live += parameter, *state
+                    dense, *state = staged = [array.copy() for array in (dense, *state)]
+                    copies += staged
+                device.native.update(place, step, dense, gradient, scale, state)
+                if is_safe and dense is not parameter:
+                    parameter[...] = dense
+            if not is_safe:
+                self._commit(copies, live, gradients)
         self.iterations += 1
+
+    def _commit(
+        self, copies: list[Array], live: list[Array], gradients: Sequence[Array | None]
+    ) -> None:
+        for i, gradient in enumerate(gradients):
+            if gradient is not None and not are_finite([gradient]):
+                raise FloatingPointError(f"gradients[{i}] is not finite, so no step was taken")
+        if not are_finite(copies):
+            raise FloatingPointError(
+                "the step was not taken, as a parameter or the optimizer's state would not be "
+                "finite. Lower the learning rate, or scale the features and targets"
+            )
+        for array, values in zip(live, copies, strict=True):
+            array[...] = values
+        self._is_strained = not are_ordinary(copies)
+
+    def _require_order(
+        self, parameters: Sequence[Array | None], gradients: Sequence[Array | None]
+    ) -> None:
+        owned = set(map(id, self._parameters))
+        if any(id(array) in _gradients_of_models for array in parameters) or (
+            owned.issuperset(map(id, gradients)) and owned.isdisjoint(map(id, parameters))
+        ):
+            raise ValueError(
+                "the parameters and the gradients are swapped: call step(parameters, gradients), "
+                "or apply_gradients(zip(gradients, parameters))"
+            )
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Array | None, Array]]) -> None:
         """Keras's form of `step`, which takes `zip(gradients, parameters)`."""
@@ -104,9 +161,7 @@ class Optimizer(Configured):
     def _settings(self) -> Settings:
         raise NotImplementedError
 
-    def _next_step(
-        self, rate: float | None = None
-    ) -> tuple[str, float, float, float, float, float, int]:
+    def _next_step(self, rate: float | None = None) -> Step:
         rule, beta1, beta2, epsilon, decay = self._settings()
         rate = self.learning_rate if rate is None else rate
         return rule, rate, beta1, beta2, epsilon, decay, self.iterations
@@ -135,6 +190,16 @@ class Optimizer(Configured):
         """Moves the state to `device`, where the parameters' copies are `parameters`."""
         self._slots = [[device.keep(array) for array in slot] for slot in self._slots]
         self._parameters = parameters
+
+
+def is_gentle(step: Step) -> bool:
+    """Whether `step` moves a weight by no more than about its gradient, itself, or 1."""
+    return step[1] <= 1 and step[1] * step[5] <= 1
+
+
+def mark_gradients(gradients: Iterable[Array | None]) -> None:
+    """Lets `step` know these arrays when it gets them as parameters."""
+    _gradients_of_models.update({id(array): array for array in gradients if array is not None})
 
 
 def squared_norm(gradients: Sequence[Array | None]) -> float:

@@ -39,7 +39,7 @@ def save(model: Sequential, path: FilePath, include_optimizer: bool) -> None:
         tensors |= slots
     if type(model) is not Sequential:
         message = f"a file holds no code, so this {type(model).__name__} will load as a Sequential"
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=5)
     # safetensors reads an array's memory, whatever its strides.
     arrays = {name: np.asarray(array, order="C") for name, array in (weights | tensors).items()}
     description = {
@@ -75,7 +75,7 @@ def _training(model: Sequential, weights: list[str]) -> tuple[dict[str, Any], di
     steps, slots = optimizer.iterations, optimizer._slots
     if optimizer._parameters and model._bound_optimizer() is None:
         message = "the optimizer's state belongs to other weights, so only its settings are saved"
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=6)
         steps, slots = 0, []
     names = _format.KINDS["optimizer"][described["kind"]].slots[: len(slots)]
     tensors = {

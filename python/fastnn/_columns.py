@@ -1,0 +1,40 @@
+"""Matches the columns of a pandas or polars data frame with those that a model trained on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+_MOST_LISTED = 5
+
+
+def column_names(x: object) -> tuple[str, ...] | None:
+    """None unless `x` is a frame whose columns all have strings as names."""
+    columns = None if type(x) is np.ndarray else getattr(x, "columns", None)
+    if columns is None or not hasattr(x, "dtypes"):
+        return None
+    names = tuple(columns.tolist() if hasattr(columns, "tolist") else columns)
+    return tuple(map(str, names)) if all(isinstance(name, str) for name in names) else None
+
+
+def in_order(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> Any:
+    """The `expected` columns of a frame with names. Anything else is taken by position."""
+    if expected is None or (names := column_names(x)) is None or names == expected:
+        return x
+    found, wanted = set(names), set(expected)
+    if missing := [column for column in expected if column not in found]:
+        others = [column for column in names if column not in wanted]
+        cause = f"lacks the columns {_listed(missing)} that the model was trained on"
+        cause += f", and has {_listed(others)}" * bool(others)
+    elif len(wanted) == len(expected) == sum(column in wanted for column in names):
+        return x[list(expected)]
+    else:
+        cause = "does not have the columns that the model was trained on in order, and names repeat"
+    raise ValueError(f"{name} {cause}. To take its columns by position, pass its to_numpy()")
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_LISTED
+    return ", ".join(map(repr, names[:_MOST_LISTED])) + f" and {more} more" * (more > 0)
