@@ -77,6 +77,14 @@ def test_a_sorted_stream_is_refused_and_changes_nothing(monkeypatch, block_bytes
         assert model.fit(dataset, shuffle=False, verbose=0).epoch == [0]
 
 
+@pytest.mark.parametrize("size", [1, 3, 6, 30])
+def test_classes_that_take_turns_are_accepted(size):
+    turns = np.arange(300).reshape(3, -1).T.ravel()
+    for source in rows, stream:
+        expected = trained(X[turns], Y[turns], size, shuffle=False)
+        assert_array_equal(trained(source(X[turns], Y[turns]).batch(size)), expected)
+
+
 def test_a_stream_with_short_runs_or_a_wide_buffer_is_accepted():
     runs = np.random.default_rng(0).permutation(np.arange(300).reshape(-1, 5)).ravel()
     for dataset in stream(X[runs], Y[runs]), stream().shuffle(300):
@@ -130,6 +138,14 @@ def test_one_part_of_a_shuffle_is_a_fresh_sample_and_stretches_of_repeats_are_no
     shuffled = Dataset.range(100).shuffle(100, seed=0)
     assert set(shuffled.take(10)) != set(shuffled.take(10))
     assert [len(list(shuffled.repeat().skip(n).take(7))) for n in (0, 150)] == [7, 7]
+
+
+def test_predict_refuses_an_order_that_no_other_pass_has():
+    model = make()
+    with pytest.raises(ValueError, match="which row an output belongs to"):
+        model.predict(rows().shuffle(9).batch(8))
+    fixed = rows().shuffle(9, reshuffle_each_iteration=False).batch(8)
+    assert_array_equal(model.predict(fixed), model.predict(np.concatenate([x for x, _ in fixed])))
 
 
 def test_zip_does_not_part_rows_from_their_labels():

@@ -57,7 +57,7 @@ def _shuffled(stage: Stage) -> Stage:
 def refuse_if_sorted(stream: Iterable[Examples], loss: str) -> Iterator[Examples]:
     """`stream`, with an error at its end if each batch mostly has the classes of the one before."""
     counts = before = np.zeros(0, np.int64)
-    alike = pairs = 0
+    random, alike, pairs = np.random.default_rng(0), 0, 0
     for examples in stream:
         with examples.home:
             classes = classes_of(examples.targets, loss)
@@ -67,9 +67,11 @@ def refuse_if_sorted(stream: Iterable[Examples], loss: str) -> Iterator[Examples
                 found[: len(counts)] += counts
                 counts, size = found, examples.batch_size or 1
                 classes = np.concatenate([before, classes])
-                is_alike, before = classes[size:] == classes[:-size], classes[-size:]
-                alike += int(np.count_nonzero(is_alike))
-                pairs += len(is_alike)
+                # At one fixed distance, classes that take turns could always meet themselves.
+                later = np.arange(max(len(before), 2 * size - 1), len(classes))
+                earlier = later - random.integers(size, 2 * size, len(later))
+                alike += int(np.count_nonzero(classes[later] == classes[earlier]))
+                pairs, before = pairs + len(later), classes[-2 * size :]
         yield examples
     if pairs:
         by_chance = float(np.square(counts / counts.sum()).sum())
@@ -77,7 +79,7 @@ def refuse_if_sorted(stream: Iterable[Examples], loss: str) -> Iterator[Examples
         if expected >= _FEWEST_CHANGES and pairs - alike < expected / 2:
             raise ValueError(
                 f"the dataset's rows come grouped by class ({alike / pairs:.0%} have the class of "
-                f"the row one batch earlier, against {by_chance:.0%} by chance), so the model "
+                f"a row one batch earlier, against {by_chance:.0%} by chance), so the model "
                 "would forget all but the last classes. Shuffle them before batch, with a buffer "
                 "that spans the classes. If that order is meant, pass shuffle=False to fit"
             )
