@@ -21,7 +21,7 @@ TEST_BUILD := .venv-test/built-cuda-$(or $(subst ;,-,$(CUDA)),off)
 PYTEST := .venv-test/bin/python -m pytest
 IN_PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test bench lint format clean
+.PHONY: run test campaign bench lint format clean
 .NOTPARALLEL:
 .PRECIOUS: .venv-%/ready
 
@@ -31,6 +31,10 @@ run: .venv-run/built
 test: $(TEST_BUILD)
 	$(if $(CUDA),$(PYTEST) -q tests/full/check_cuda_build.py)
 	$(PYTEST) $(IN_PARALLEL) $(ARGS)
+
+CASES ?= 110000
+campaign: $(TEST_BUILD)
+	.venv-test/bin/python tests/campaign.py $(CASES) $(ARGS)
 
 bench: .venv-bench/built
 	.venv-bench/bin/python -m bench $(ARGS)

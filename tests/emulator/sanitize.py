@@ -1,11 +1,14 @@
 """Runs pytest with the emulated kernels under a sanitizer.
 
-Usage: python tests/emulator/sanitize.py address|thread [pytest arguments]
+Usage: python tests/emulator/sanitize.py address|thread [CASES] [pytest arguments]
+
+With a number of cases, it runs tests/campaign.py.
 """
 
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 LIBRARIES = {"address": "libasan.so", "thread": "libtsan.so"}
 
@@ -33,5 +36,7 @@ if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1] not in LIBRARIES:
         sys.exit(__doc__)
     # A report ends the process, so pytest must not hold it back.
-    command = [sys.executable, "-m", "pytest", "--capture=sys", *sys.argv[2:]]
-    os.execve(sys.executable, command, environment(sys.argv[1]))
+    program, arguments = ["-m", "pytest", "--capture=sys"], sys.argv[2:]
+    if arguments and arguments[0].isdigit():
+        program = [Path(__file__).resolve().parents[1] / "campaign.py"]
+    os.execve(sys.executable, [sys.executable, *program, *arguments], environment(sys.argv[1]))
