@@ -13,6 +13,12 @@
 namespace fastnn::bindings {
 namespace {
 
+constexpr int kMostAxes = 8;
+
+bool is_exact_array(py::handle object) {
+  return Py_TYPE(object.ptr()) == py::detail::npy_api::get().PyArray_Type_;
+}
+
 // An argument. It is plain if it is an aligned ndarray of native float32, float64, uint8 or int64,
 // and no subclass, which either is contiguous or is a matrix.
 struct Argument {
@@ -22,7 +28,7 @@ struct Argument {
   bool plain = false;
 
   explicit Argument(py::handle argument) : object(argument) {
-    if (Py_TYPE(object.ptr()) != py::detail::npy_api::get().PyArray_Type_) return;
+    if (!is_exact_array(object)) return;
     const auto array = py::reinterpret_borrow<py::array>(object);
     const py::dtype dtype = array.dtype();
     rank = int(array.ndim());
@@ -36,6 +42,9 @@ struct Argument {
     return plain && (tensor.dtype == DType::float32 || tensor.dtype == DType::float64);
   }
   bool is_contiguous() const { return tensor.col_stride == 1 && tensor.row_stride == tensor.cols; }
+  bool is_column_major() const {
+    return plain && !is_contiguous() && tensor.row_stride == 1 && tensor.col_stride == tensor.rows;
+  }
   bool is_flat_float() const { return is_float() && is_contiguous(); }
   const py::ssize_t* shape() const { return py::reinterpret_borrow<py::array>(object).shape(); }
 
@@ -80,13 +89,15 @@ py::object produce(DType type, int rank, const py::ssize_t* shape, const Kernel&
 
 py::object dense(py::handle x, py::handle w, py::handle offsets, Activation activation) {
   const Argument a(x), b(w), bias(offsets);
-  if (is_curve(activation) || !a.is_float() || !b.plain || a.rank != 2 || b.rank != 2 ||
+  if (is_curve(activation) || !a.is_float() || !b.plain || a.rank > kMostAxes || b.rank != 2 ||
       b.tensor.dtype != a.tensor.dtype || a.tensor.cols != b.tensor.rows ||
       !(offsets.is_none() || bias.is_vector(a.tensor.dtype, b.tensor.cols))) {
     return py::none();
   }
-  const py::ssize_t shape[] = {a.tensor.rows, b.tensor.cols};
-  return produce(a.tensor.dtype, 2, shape, [&](const Context& context, const Tensor& out) {
+  py::ssize_t shape[kMostAxes];
+  std::copy_n(a.shape(), a.rank, shape);
+  shape[a.rank - 1] = b.tensor.cols;
+  return produce(a.tensor.dtype, a.rank, shape, [&](const Context& context, const Tensor& out) {
     backend().multiply(context, {a.tensor, b.tensor, bias.tensor, out, activation});
   });
 }
@@ -94,6 +105,12 @@ py::object dense(py::handle x, py::handle w, py::handle offsets, Activation acti
 // `activation` is absent for softmax.
 py::object activate(std::optional<Activation> activation, py::handle input, py::handle gradient) {
   const Argument x(input), grad(gradient);
+  if (activation && x.is_column_major() && (gradient.is_none() || grad.is_column_major())) {
+    const auto turned = [](py::handle array) -> py::object {
+      return array.is_none() ? py::none() : py::object(array.attr("T"));
+    };
+    return turned(activate(activation, turned(input), turned(gradient)));
+  }
   if (!x.is_flat_float() || !(gradient.is_none() || grad.has_shape_of(x))) return py::none();
   return produce(x.tensor.dtype, x.rank, x.shape(), [&](const Context& context, const Tensor& out) {
     activation ? backend().activate(context, *activation, x.tensor, grad.tensor, out)
@@ -150,20 +167,49 @@ bool is_brief(const Plan& plan, Index rows) {
   return products * double(rows) <= kMostProducts;
 }
 
-py::object predict(const Network& network, const std::vector<Tensor>& parameters,
-                   py::handle features) {
-  const Argument x(features);
-  const Plan plan = network.plan(parameters);
-  if (!x.plain || x.rank != 2 || x.tensor.dtype == DType::int64 ||
-      x.tensor.cols != plan.stages[0].inputs) {
+// A short list, or a small array of a dtype that the kernels do not read, as one that they do.
+py::object converted(py::handle features, DType dtype) {
+  const bool is_list = PyList_CheckExact(features.ptr()) && py::len(features) <= 64;
+  if (!is_list && !is_exact_array(features)) return py::none();
+  const py::array array = py::array::ensure(features);
+  if (!array || array.size() > 1 << 16) return py::none();
+  const char kind = array.dtype().kind();
+  if (is_list && kind == 'f') return array;
+  if (kind != 'i' && kind != 'u' && kind != 'b' && (kind != 'f' || array.itemsize() > 2))
     return py::none();
+  return array.attr("astype")(dtype == DType::float32 ? py::dtype::of<float>()
+                                                      : py::dtype::of<double>());
+}
+
+// `inputs` and `outputs` are the shapes of one example.
+py::object predict(const Network& network, const std::vector<Tensor>& parameters,
+                   py::handle features, const py::tuple& inputs, const py::tuple& outputs) {
+  const Plan plan = network.plan(parameters);
+  Argument x(features);
+  py::object copy;
+  if (!x.plain || x.tensor.dtype == DType::int64)
+    x = Argument(copy = converted(features, plan.dtype));
+  const int rank = 1 + int(outputs.size());
+  if (!x.plain || x.rank != 1 + int(inputs.size()) || rank > kMostAxes) return py::none();
+  const auto size = [](const py::tuple& shape, int axis) {
+    return PyLong_AsSsize_t(PyTuple_GET_ITEM(shape.ptr(), axis - 1));
+  };
+  for (int axis = 1; axis < x.rank; ++axis) {
+    if (x.shape()[axis] != size(inputs, axis)) return py::none();
   }
-  const py::ssize_t shape[] = {x.tensor.rows, plan.stages[plan.stage_count - 1].outputs};
+  if (x.rank != 2) {
+    x.tensor.rows = x.shape()[0];
+    x.tensor.row_stride = x.tensor.cols = plan.stages[0].inputs;
+  }
+  py::ssize_t shape[kMostAxes] = {x.tensor.rows};
+  for (int axis = 1; axis < rank; ++axis) shape[axis] = size(outputs, axis);
   Status status{};
-  const auto kernel = [&](const Context& context, const Tensor& out) {
+  const auto kernel = [&](const Context& context, Tensor out) {
+    out.rows = x.tensor.rows;
+    out.row_stride = out.cols = plan.stages[plan.stage_count - 1].outputs;
     status = backend().predict(context, plan, {x.tensor, {}, nullptr, x.tensor.rows}, out).status;
   };
-  py::object result = produce(plan.dtype, 2, shape, kernel, is_brief(plan, x.tensor.rows));
+  py::object result = produce(plan.dtype, rank, shape, kernel, is_brief(plan, x.tensor.rows));
   return status == Status::ok ? result : py::none();
 }
 

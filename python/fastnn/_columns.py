@@ -35,6 +35,12 @@ def in_order(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> Any:
     raise ValueError(f"{name} {cause}. To take its columns by position, pass its to_numpy()")
 
 
+def without_names(x: Any) -> Any:
+    """A frame as an array, since pandas takes microseconds to answer each question about it."""
+    kind = type(x)
+    return np.asarray(x) if hasattr(kind, "columns") and hasattr(kind, "__array__") else x
+
+
 def _listed(names: Sequence[str]) -> str:
     more = len(names) - _MOST_LISTED
     return ", ".join(map(repr, names[:_MOST_LISTED])) + f" and {more} more" * (more > 0)

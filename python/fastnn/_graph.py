@@ -42,7 +42,7 @@ class Graph:
             self.shapes.append(layer._output_shape(self.shapes[-1]))
         self.input_shape, self.output_shape = shape, self.shapes[-1]
         self.inputs, self.outputs = math.prod(shape), math.prod(self.output_shape)
-        self.is_flat_on_cpu = len(shape) == len(self.output_shape) == 1 and device is CPU
+        self.is_on_cpu = device is CPU
 
         self._latest_change = Layer._latest_change
         self._revisions = [layer._revision for layer in layers]

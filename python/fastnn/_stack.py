@@ -12,7 +12,7 @@ import numpy as np
 from fastnn import _claims, _cpu
 from fastnn._arrays import batch_size_or, clean, numeric, owned, require_device
 from fastnn._claims import READ, WRITE, changes, holding
-from fastnn._columns import in_order
+from fastnn._columns import in_order, without_names
 from fastnn._device import CPU, Array, Device, device_of
 from fastnn._examples import Examples, read_features
 from fastnn._graph import Graph
@@ -102,11 +102,13 @@ class Stack(Structure):
         `batch_size` changes nothing; like `verbose`, it is accepted as in Keras.
         """
         latest = _claims.latest_write
-        if not _claims.writing and (graph := self._graph) and graph.is_flat_on_cpu:
+        if not _claims.writing and (graph := self._graph) and graph.is_on_cpu:
             try:
                 network, parameters = graph.whole, self.parameters
                 if steps is None and len(x) <= _FEW_ROWS and latest is _claims.latest_write:
-                    result = _cpu.try_predict(network, parameters, x)
+                    result = _cpu.try_predict(
+                        network, parameters, x, graph.input_shape, graph.output_shape
+                    )
                     if result is not None and latest is _claims.latest_write:
                         return result
             except (TypeError, ValueError):
@@ -115,12 +117,11 @@ class Stack(Structure):
 
     @builds(READ)
     def _predict(self, x: Array, batch_size: int | None, steps: int | None) -> Array:
-        graph = self._graph
-        if graph is not None and graph.is_flat_on_cpu and steps is None:
-            result = _cpu.try_predict(graph.whole, self.parameters, x)
-            if result is not None:
+        graph, x = self._graph, without_names(in_order(x, self._columns))
+        if graph is not None and graph.is_on_cpu and steps is None:
+            ends = graph.input_shape, graph.output_shape
+            if (result := _cpu.try_predict(graph.whole, self.parameters, x, *ends)) is not None:
                 return result
-        x = in_order(x, self._columns)
         if steps is not None or is_dataset(x) or needs_blocks(self._device, self._dtype, x):
             return self._predict_blocks(x, batch_size, steps)
         return self._predict_any(x)

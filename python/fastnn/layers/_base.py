@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from fastnn._claims import changes, reads
 from fastnn._device import CPU, Array, Device, device_of, to_host
 from fastnn._sparse import is_sparse
 from fastnn.regularizers import Regularizer
+
+if TYPE_CHECKING:
+    from fastnn._stack import Stack
 
 Shape: TypeAlias = tuple[int, ...]
 """The shape of one example, without the batch axis."""
@@ -44,6 +48,16 @@ class Setting(Generic[_Value]):
             layer._changed()
 
 
+class _Alone(NamedTuple):
+    """What a layer's latest call on its own was like, and the model that ran it."""
+
+    key: object = None
+    model: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Alone, ()
+
+
 class Layer:
     """The base of all layers.
 
@@ -62,6 +76,7 @@ class Layer:
     """What a layer that refuses some finite inputs asks of them. It then has `_refused`."""
     _seen_shape: Shape | None = None
     """The shape of examples that the layer was shown outside any model."""
+    _alone = _Alone()
     _revision = 0
     _latest_change: ClassVar[object] = object()
     """Replaced when any layer changes, so that one comparison shows that none has."""
@@ -123,20 +138,27 @@ class Layer:
 
     def __call__(self, x: Array, training: bool = False) -> Array:
         """Runs this layer alone, and builds it if need be. A vector is one example."""
-        from fastnn._stack import Stack
-
         if isinstance(x, Layer):
             raise TypeError("layers are not joined by calls: list them in Sequential([...])")
         home = device_of(x)
         x = x if is_sparse(x) else numeric(home, x, "x")
-        device, dtype = None, None  # which the weights decide
-        if not self.weights:
-            device = home.name
-            dtype = FLOAT64 if x.dtype.char == "d" and not self._has_weights else FLOAT32
-        model = Stack([self], self.name, None, device, dtype, None)
         if x.ndim == 1 and not self._takes_one_number():
-            return model(x[None], training)[0]
+            return self(x[None], training)[0]
+        # A forked process draws its own dropout.
+        state = id(self), self._device, [w.dtype.char for w in self.weights], os.getpid()
+        key = x.shape[1:], x.dtype.char, home, state
+        known, model = self._alone
+        if key != known:
+            self._alone = _Alone(key, model := self._model_for(home, x.dtype))
         return model(x, training)
+
+    def _model_for(self, home: Device, given: DType) -> Stack:
+        from fastnn._stack import Stack
+
+        if self.weights:  # which decide the device and dtype
+            return Stack([self], self.name, None, None, None, None)
+        dtype = FLOAT64 if given.char == "d" and not self._has_weights else FLOAT32
+        return Stack([self], self.name, None, home.name, dtype, None)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"

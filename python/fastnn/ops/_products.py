@@ -93,12 +93,25 @@ def _sum_to(gradient: Array, shape: tuple[int, ...]) -> Array:
     """Undoes broadcasting from `shape`."""
     if gradient.shape == shape:
         return gradient
+    if gradient.shape[-1:] == shape:
+        return bias_add_backward(gradient)
     padded = (1,) * (gradient.ndim - len(shape)) + shape
     summed = [axis for axis, size in enumerate(padded) if size == 1]
     kept = [axis for axis, size in enumerate(padded) if size != 1]
     copies = math.prod(gradient.shape[axis] for axis in summed)
     stacked = gradient.transpose(*summed, *kept).reshape(copies, math.prod(shape))
     return bias_add_backward(stacked).reshape(shape)
+
+
+def _try_backward(a: Array, b: Array, grad: Array) -> tuple[Array, Array] | None:
+    """`matmul_backward` of plain matrices of one dtype, and else None."""
+    if not (type(a) is type(b) is type(grad) is np.ndarray and a.ndim == b.ndim == 2):
+        return None
+    if (*a.shape, *b.shape[1:]) != (len(a), len(b), *grad.shape[1:]) or a.dtype != b.dtype:
+        return None
+    db = _cpu.try_dense(a.T, grad, None, "linear")
+    da = None if db is None else _cpu.try_dense(grad, b.T, None, "linear")
+    return None if da is None else (da, db)
 
 
 def matmul_backward(
@@ -112,6 +125,8 @@ def matmul_backward(
     """`(da, db)`, given the gradient `grad` at `matmul(a, b)`."""
     if grad is None:
         raise TypeError("grad must be an array, not None")
+    if out is None and precision is None and (both := _try_backward(a, b, grad)):
+        return both
     device, dtype, (a, b, grad) = operands(a=a, b=b, grad=grad)
     require_shape("grad", grad, _product_shape(a, b))
     with device:
