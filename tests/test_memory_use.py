@@ -45,6 +45,7 @@ def test_every_entry_point_raises_memory_error_and_leaves_the_model_usable(tmp_p
             "deepcopy": lambda: copy.deepcopy(large),
             "pickle": lambda: pickle.dumps(large),
             "export_onnx": lambda: large.export_onnx(path),
+            "save": lambda: large.save(path),
             "load": lambda: nn.load(path),
             "matmul": lambda: ops.matmul(x, x.T),
             "dense": lambda: ops.dense(x, x.T, x[:, 0], "relu"),

@@ -194,6 +194,8 @@ def test_hostile_files_are_refused_under_a_cap_on_memory_and_time(tmp_path):
     header = json.dumps({"a": {"dtype": "U8", "shape": [2**42], "data_offsets": [0, 2**42]}})
     add("model", "cut short").write_bytes(struct.pack("<Q", len(header)) + header.encode())
     add("model", "cut short").write_bytes(struct.pack("<Q", 2**42) + b"{}")
+    header = header.replace(f"[{2**42}]", f"[{'1,' * 10**7}1]")
+    add("model", "values").write_bytes(struct.pack("<Q", len(header)) + header.encode())
     for cause, text in hostile_descriptions():
         write(add("model", cause), text, {})
 

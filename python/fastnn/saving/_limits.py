@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import BinaryIO
+
+import numpy as np
 
 from fastnn.layers import Shape
 
@@ -13,12 +16,26 @@ NUMBERS = 2**40
 """In one example, before or after any layer."""
 CONTAINERS = 1_000_000
 VALUES = 10_000_000
+HEADER_BYTES = 100_000_000
 
 
-def require_small_text(text: str) -> None:
-    """Parsed JSON takes up to 25 times the memory of its text, so this counts marks beforehand."""
-    _require(text.count("{") + text.count("["), CONTAINERS, "objects and lists")
-    _require(text.count(","), VALUES, "values")
+def require_small_header(file: BinaryIO) -> int:
+    """Counts marks, since parsed JSON can be far larger than its text. Returns a bound on that."""
+    size = int.from_bytes(file.read(8), "little")
+    header = file.read(size) if size <= HEADER_BYTES else b""  # safetensors refuses that one
+    # The description is a string in the header, so its marks may be written as escapes.
+    containers = sum(
+        map(header.count, (b"{", b"[", rb"\u007b", rb"\u007B", rb"\u005b", rb"\u005B"))
+    )
+    values = sum(map(header.count, (b",", rb"\u002c", rb"\u002C")))
+    _require(containers, CONTAINERS, "objects and lists")
+    _require(values, VALUES, "values")
+    return 6 * len(header) + 512 * containers + 128 * values
+
+
+def require_memory(size: int) -> None:
+    """Raises MemoryError here, where safetensors would abort the process. No page is touched."""
+    np.empty(size + 2**21, np.uint8)
 
 
 def require_few_layers(count: int) -> None:
@@ -36,4 +53,4 @@ def require_small_shape(shape: Shape) -> None:
 
 def _require(count: int, limit: int, what: str) -> None:
     if count > limit:
-        raise ValueError(f"a model file's description cannot have more than {limit:,} {what}")
+        raise ValueError(f"a model file cannot have more than {limit:,} {what}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 from collections.abc import Callable
@@ -50,9 +51,9 @@ def load(
         if function is not None and (not callable(function) or isinstance(function, type)):
             raise TypeError(f"{family} must be the function that the model had, not {function!r}")
     name = os.fspath(filepath)
-    with open(name, "rb"):  # for the usual errors about a path
-        pass
     try:
+        with open(name, "rb") as raw:  # which also gives the usual errors about a path
+            _limits.require_memory(_limits.require_small_header(raw))
         with safetensors.safe_open(name, "numpy") as file:
             model = _Reader(file, own).model(compile)
         loaded: object = model
@@ -233,13 +234,13 @@ class _Reader:
                 f"the tensor {name!r} has shape {found}, but its description needs {shape}"
             )
         self._unread.remove(name)
+        _limits.require_memory(math.prod(found) * np.dtype(dtype).itemsize)
         tensor = self._file.get_tensor(name)
         self._found[name] = _format.tensor_checksum(tensor)
         return tensor
 
 
 def _description(text: str) -> dict[str, Any]:
-    _limits.require_small_text(text)
     try:
         top = _typed(json.loads(text), dict, "its description")
     except json.JSONDecodeError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import warnings
 from typing import Any
@@ -61,11 +62,14 @@ def save(model: Sequential, path: FilePath, include_optimizer: bool) -> None:
         "checksum": 0,
     }
     text = _format.sealed(json.dumps(description, allow_nan=False, default=_plain_number))
-    _limits.require_small_text(text)
+    _limits.require_memory(2 * sum(array.nbytes for array in arrays.values()) + 8 * len(text))
     try:
         content = safetensors.numpy.save(arrays, {_format.METADATA_KEY: text})
     except safetensors.SafetensorError as error:
-        raise ValueError(f"not saved: {error}. Its limit is 100,000,000 bytes") from None
+        raise ValueError(
+            f"not saved: {error}. Its limit is {_limits.HEADER_BYTES:,} bytes"
+        ) from None
+    _limits.require_small_header(io.BytesIO(content))
     write_atomically(path, content)
 
 
