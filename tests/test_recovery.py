@@ -180,6 +180,17 @@ def test_a_single_step_that_overflows_is_undone(device, cause, earlier_steps):
     assert_same_state(model, before)
 
 
+def test_a_step_that_an_exponential_overflows_is_undone(device):
+    model = nn.Sequential([nn.Input(1), nn.Dense(1, "exponential")], device=device)
+    model.compile("adam", "poisson")
+    model.set_weights([[[1]], [0]])
+    model.train_on_batch([[1.0]], [1.0])
+    before = state(model)
+    with pytest.raises(FloatingPointError, match="optimizer's state"):
+        model.train_on_batch([[60.0]], [1.0])
+    assert_same_state(model, before)
+
+
 def test_optimizer_state_that_overflows_undoes_the_epoch(device):
     model, x, y = regression(device, "adam")
     model.compile("adam", "mae")

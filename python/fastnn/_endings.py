@@ -75,6 +75,10 @@ def require_learning(operations: Sequence[Operation], first_trained: int | None,
         )
 
 
+def has_exponential(operations: Sequence[Operation]) -> bool:
+    return "exponential" in map(_activation, operations)
+
+
 def _activation(operation: Operation) -> str | None:
     if operation[0] == "add_softmax":
         return "softmax"

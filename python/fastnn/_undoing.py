@@ -71,7 +71,11 @@ def are_ordinary(arrays: Sequence[Array | None]) -> bool:
     if answer is not None:
         return answer
     floats = [a for a in arrays if a is not None and a.size and a.dtype.kind == "f"]
-    return all(abs(float(end)) < _ORDINARY_VALUE for a in floats for end in (a.min(), a.max()))
+    verdicts: dict[type, Any] = {}  # one for each library, so that a GPU is waited for once
+    for array in floats:
+        is_below = abs(array).max() < _ORDINARY_VALUE
+        verdicts[type(array)] = is_below & verdicts.get(type(array), True)
+    return all(verdicts.values())
 
 
 def are_finite(arrays: Iterable[Array]) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from fastnn import _report, losses, optimizers
+from fastnn import _endings, _report, losses, optimizers
 from fastnn._arrays import batch_size_or, real_number
 from fastnn._claims import CHANGE, READ, TURN, changes, reads
 from fastnn._columns import column_names, in_order
@@ -310,8 +310,11 @@ class Sequential(Keeping):
         else:
             with Guard(self._device, trainer.parameters, optimizer, [(self, "_draws")]):
                 scores = self._train(trainer, (examples,), len(examples))
-            steps = _STEPS_TRUSTED * are_ordinary(trainer.parameters)
-            trusted = range(optimizer.iterations, optimizer.iterations + steps)
+            trusted = range(optimizer.iterations, optimizer.iterations + _STEPS_TRUSTED)
+            # An exponential takes ordinary values to the edge of overflow in one step.
+            is_steep = _endings.has_exponential(trainer.graph._operations())
+            if is_steep or not are_ordinary(trainer.parameters):
+                trusted = range(0)
         if abs(scores["loss"]) <= ORDINARY_LOSS:
             self._trusted_steps = trusted
         return scores
