@@ -17,7 +17,7 @@ FMA := $(shell grep -qsw fma /proc/cpuinfo && echo -mfma)
 objects = $(patsubst %,$(OUT)/objects%.o,$(1))
 RUNTIME := $(call objects,$(wildcard $(HERE)/src/*.cpp))
 KERNELS := $(call objects,$(sort $(shell find $(CSRC)/cuda -name '*.cu' -o -name '*.cpp')))
-BINDINGS := $(call objects,$(filter-out %/cpu_module.cpp, \
+BINDINGS := $(call objects,$(filter-out %/cpu_module.cpp %/shortcuts.cpp, \
 	$(wildcard $(CSRC)/bindings/*.cpp $(CSRC)/engine/*.cpp)))
 EXTRA := $(call objects,$(SOURCES))
 
