@@ -13,7 +13,7 @@ _MOST_LISTED = 5
 def column_names(x: object) -> tuple[str, ...] | None:
     """None unless `x` is a frame whose columns all have strings as names."""
     columns = None if type(x) is np.ndarray else getattr(x, "columns", None)
-    if columns is None or not hasattr(x, "dtypes"):
+    if columns is None or not hasattr(type(x), "dtypes"):
         return None
     names = tuple(columns.tolist() if hasattr(columns, "tolist") else columns)
     return tuple(map(str, names)) if all(isinstance(name, str) for name in names) else None
@@ -38,7 +38,7 @@ def in_order(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> Any:
 def without_names(x: Any) -> Any:
     """A frame as an array, since pandas takes microseconds to answer each question about it."""
     kind = type(x)
-    return np.asarray(x) if hasattr(kind, "columns") and hasattr(kind, "__array__") else x
+    return x.to_numpy() if hasattr(kind, "columns") and hasattr(kind, "to_numpy") else x
 
 
 def _listed(names: Sequence[str]) -> str:
