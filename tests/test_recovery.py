@@ -180,6 +180,19 @@ def test_a_single_step_that_overflows_is_undone(device, cause, earlier_steps):
     assert_same_state(model, before)
 
 
+def test_a_leap_to_overflow_goes_back_to_the_last_copy(device):
+    model = nn.Sequential([nn.Input(1), nn.Dense(1)], seed=0, device=device)
+    model.compile("adam", "mse")
+    x, before = np.ones((2, 1), np.float32), state(model)
+    for _ in range(3):
+        model.train_on_batch(x, x)
+    model.parameters[0][...] = 1e10  # the loss is finite, but not the gradient's square
+    with pytest.raises(FloatingPointError, match="back where it was 3 steps before"):
+        model.train_on_batch(1e7 * x, x)
+    assert_same_state(model, before)
+    assert np.isfinite(model.train_on_batch(x, x))
+
+
 def test_a_step_that_an_exponential_overflows_is_undone(device):
     model = nn.Sequential([nn.Input(1), nn.Dense(1, "exponential")], device=device)
     model.compile("adam", "poisson")

@@ -32,7 +32,7 @@ class Guard:
         claim: _claims.Claim | None = None,
     ):
         slots = optimizer._slots_for(parameters, device)
-        live = [*parameters, *(array for slot in slots for array in slot)]
+        self._arrays = live = [*parameters, *(array for slot in slots for array in slot)]
         self._live = [device.copy_window(array) for array in live]
         self._saved = [device.copy_window(device.empty(array.shape, array.dtype)) for array in live]
         self._attributes = [(optimizer, "iterations"), (optimizer, "_learning_rate"), *attributes]
@@ -49,20 +49,23 @@ class Guard:
             try:
                 if self._is_claimed:
                     self._claim.take(_claims.WRITE)
-                self._undo()
+                self.undo()
             except BaseException:  # such as a second Ctrl-C
-                self._undo()
+                self.undo()
                 raise
         self._claim.undo = None
 
-    def _undo(self) -> None:
+    def undo(self) -> None:
         _copy(self._saved, self._live)
         for (owner, name), value in zip(self._attributes, self._values, strict=True):
             setattr(owner, name, value)
 
+    def finds_all_finite(self) -> bool:
+        return are_finite(self._arrays)
+
     def _undo_in_child(self) -> None:
         if self._device is CPU:  # CUDA does not survive a fork
-            self._undo()
+            self.undo()
 
 
 def are_ordinary(arrays: Sequence[Array | None]) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from fastnn import _endings, _report, losses, optimizers
+from fastnn import _report, losses, optimizers
 from fastnn._arrays import batch_size_or, real_number
 from fastnn._claims import CHANGE, READ, TURN, changes, reads
 from fastnn._columns import column_names, in_order
@@ -21,12 +21,11 @@ from fastnn._labelling import add_targets, add_weights, weighted_by_class
 from fastnn._pickling import Amendment
 from fastnn._ranks import ranks_of
 from fastnn._scores import Metrics, Scores, as_result
+from fastnn._single_step import NO_TRUST, take_step
 from fastnn._stack import builds, first_shuffle_seed
 from fastnn._targets import ShapeMismatch
 from fastnn._training import Trainer
-from fastnn._undoing import ORDINARY_LOSS, Guard, are_ordinary
 from fastnn.layers import Layer
-from fastnn.optimizers._base import is_gentle
 
 if TYPE_CHECKING:
     from fastnn.callbacks import Callback
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 __all__ = ["History", "Sequential", "load_model"]
 
 _NO_METRICS = Metrics()
-_STEPS_TRUSTED = 256
 _KERAS_HOOKS = ("call", "train_step", "test_step", "predict_step", "compute_loss")
 
 
@@ -54,8 +52,7 @@ class Sequential(Keeping):
         precision: "tf32" or "bf16" lets a GPU round the operands of its matrix products.
     """
 
-    _trusted_steps = range(0)
-    """The optimizer's steps for which the weights and the loss were last found ordinary."""
+    _trust = NO_TRUST
 
     def __init__(
         self,
@@ -195,7 +192,7 @@ class Sequential(Keeping):
         graph.require_trainable(self._compiled()[1].name)
         examples = self._weighted_by_class(examples, graph, class_weight)
         with self._device:
-            scores = self._step(self._trainer(graph), examples)
+            scores = take_step(self, self._trainer(graph), examples)
         self._columns = columns
         return scores if return_dict else as_result(scores)
 
@@ -292,35 +289,8 @@ class Sequential(Keeping):
         finally:
             self._draws += trainer.optimizer.iterations - taken
 
-    def _step(self, trainer: Trainer, examples: Examples) -> Scores:
-        """One step. The kernels hold it back if its data or its loss is not finite.
-
-        Undoing an update that overflows takes a copy, which costs as much as the step. So one is
-        made unless the rate, the batch, the last loss and the weights are all far from overflow.
-        """
-        optimizer, trusted = trainer.optimizer, self._trusted_steps
-        self._trusted_steps, trainer.only_step = range(0), optimizer._next_step()
-        if (
-            optimizer.iterations in trusted
-            and is_gentle(trainer.only_step)
-            and trainer.loss.name != "own"
-            and are_ordinary(examples.values())
-        ):
-            scores = self._train(trainer, (examples,), len(examples))
-        else:
-            with Guard(self._device, trainer.parameters, optimizer, [(self, "_draws")]):
-                scores = self._train(trainer, (examples,), len(examples))
-            trusted = range(optimizer.iterations, optimizer.iterations + _STEPS_TRUSTED)
-            # An exponential takes ordinary values to the edge of overflow in one step.
-            is_steep = _endings.has_exponential(trainer.graph._operations())
-            if is_steep or not are_ordinary(trainer.parameters):
-                trusted = range(0)
-        if abs(scores["loss"]) <= ORDINARY_LOSS:
-            self._trusted_steps = trusted
-        return scores
-
     def _weights_were_set(self) -> None:
-        self._trusted_steps = range(0)
+        self._trust = NO_TRUST
 
     def _parts(self) -> list[object]:
         return [*super()._parts(), self.optimizer or self]
@@ -364,6 +334,7 @@ class Sequential(Keeping):
         super()._unbuild(layers)
 
     def _move_state(self, target: Device, parameters: list[Array]) -> None:
+        self._weights_were_set()
         if optimizer := self._bound_optimizer():
             optimizer._follow(parameters, target)
 
