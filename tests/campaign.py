@@ -23,6 +23,8 @@ class Campaign:
         self._cases, self._seed, self._only = cases, seed, only
         self._passed, self._seconds = collections.Counter(), collections.Counter()
 
+    _unjudged = 0
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
         items[:] = [item for item in items if hasattr(item.function, "share")]
@@ -31,6 +33,7 @@ class Campaign:
     def run(self, item, test):
         import devices
         from fastnn import _cpu
+        from networks import NoReference
         from strategies import PlainDraw
 
         count = math.ceil(self._cases * item.function.share / self._shares)
@@ -46,6 +49,9 @@ class Campaign:
             ):
                 try:
                     test(draw)
+                except NoReference:
+                    self._unjudged += 1
+                    continue
                 except BaseException:
                     print(f"again: campaign.py 1 --seed {self._seed} --only {case} '{item.nodeid}'")
                     raise
@@ -57,6 +63,7 @@ class Campaign:
         for kind, count in self._passed.items():
             terminalreporter.line(f"{count:9,} {self._seconds[kind]:7.1f}  {kind}")
         terminalreporter.line(f"{self._passed.total():9,} {self._seconds.total():7.1f}  in all")
+        terminalreporter.line(f"{self._unjudged:9,} more had no reference, and were not run")
 
 
 if __name__ == "__main__":

@@ -134,6 +134,10 @@ def tolerance(rough, exact, dtype):
     return error if dtype == FLOAT32 else error * 4 * eps(dtype) / eps(FLOAT32)
 
 
+class NoReference(AssertionError):
+    """The product was not run, as no right answer could be told for the case."""
+
+
 def clear_of_kinks(model, rng, run, margin=5e-6):
     """Draws weights until `run(Trainer)` brings no input of relu within a rounding error of 0.
 
@@ -146,7 +150,7 @@ def clear_of_kinks(model, rng, run, margin=5e-6):
         if exact.kink > margin:
             rough = kind(model, np.float32)
             return exact, result, rough, run(rough)
-    raise AssertionError("this test puts too many values through relu")
+    raise NoReference("this test puts too many values through relu")
 
 
 def check_fit(

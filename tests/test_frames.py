@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import fastnn as nn
 from networks import assert_same_state, classifier, table
 from reference import assert_identical
 
@@ -55,3 +56,33 @@ def test_refused_data_leaves_no_names(name):
     with pytest.raises(ValueError, match="nan"):
         CALLS[name](model, FRAME * np.nan)
     assert_identical(model.predict(FRAME.add_prefix("other")), model.predict(X))
+
+
+def test_the_names_go_with_the_first_layers_and_outlast_weights_without_any(tmp_path):
+    model, turned = classifier(), FRAME[NAMES[::-1]]
+    model.save(tmp_path / "plain")
+    model.fit(FRAME, Y, verbose=0)
+    for other in nn.Sequential([model]), nn.Sequential(model.layers[:1]):
+        assert_identical(other.predict(turned), other.predict(X))
+    head, hidden = nn.Sequential(model.layers[1:]), model.layers[0](X)
+    assert_identical(head.predict(pd.DataFrame(hidden).add_prefix("h")), model.predict(X))
+    model.load_weights(tmp_path / "plain")
+    assert_identical(model.predict(turned), model.predict(X))
+
+
+def test_the_order_that_was_adapted_to_counts():
+    models = []
+    for adapted_to, trained_on in (FRAME, FRAME[NAMES[::-1]]), (X, X):
+        layer = nn.Normalization()
+        layer.adapt(adapted_to)
+        models.append(nn.Sequential([layer, nn.Dense(3)], seed=0))
+        models[-1].compile("adam", "cross_entropy")
+        models[-1].fit(trained_on, Y, verbose=0)
+    assert_same_state(*models)
+
+
+def test_an_autoencoders_targets_follow_its_features():
+    model, turned = nn.Sequential([nn.Dense(7)], seed=0), FRAME[NAMES[::-1]]
+    model.compile("adam", "mse")
+    history = model.fit(FRAME, FRAME, verbose=0, validation_data=(turned, turned)).history
+    assert history["val_loss"][0] == model.evaluate(turned, turned) == model.evaluate(X, X)

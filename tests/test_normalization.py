@@ -256,3 +256,15 @@ def test_a_feature_that_float32_would_lose_is_refused(method):
     assert_close(scaled[:, 1], scaled[:, 0], 1e-6)
     layer.adapt(x[:, ::2])
     assert not nn.Sequential([layer]).predict(x[:, ::2])[:, 1].any()
+
+
+@pytest.mark.parametrize("batch_size", [8, 128])
+def test_the_weights_of_a_constant_column_do_not_move(rng, batch_size):
+    x = rng.standard_normal((512, 784), np.float32)
+    x[:, :3] = 0.7, 1.9, 3
+    model = nn.Sequential([nn.Input(784), adapted(x), nn.Dense(128, "relu"), nn.Dense(1)], seed=0)
+    model.compile("adam", "mse")
+    before = model.get_weights()[0]
+    model.fit(x, 1000 * x[:, 10], batch_size, verbose=0)
+    moved = (model.get_weights()[0] != before).any(axis=1)
+    assert moved.tolist() == [False] * 3 + [True] * 781

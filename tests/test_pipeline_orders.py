@@ -153,3 +153,13 @@ def test_zip_does_not_part_rows_from_their_labels():
     with pytest.raises(ValueError, match="Shuffle after zip"):
         Dataset.zip(shuffled.map(lambda x, y: x), shuffled.map(lambda x, y: y))
     assert len(Dataset.zip(rows().shuffle(300), rows().shuffle(300))) == 300
+
+
+def test_a_series_whose_classes_keep_coming_back_is_accepted(rng):
+    y = np.repeat(np.arange(100) % 2, 200)
+    x = rng.normal(size=(len(y), 8)) + y[:, None]
+    model = nn.Sequential([nn.Dense(2)], seed=0)
+    model.compile("adam", "cross_entropy", ["accuracy"])
+    batches = nn.Dataset.from_tensor_slices((x, y)).batch(32).map(lambda a, b: (a - 0.5, b))
+    model.fit(batches, epochs=3, verbose=0)
+    assert model.evaluate(batches).accuracy > 0.85

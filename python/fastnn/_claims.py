@@ -10,6 +10,7 @@ import functools
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -34,8 +35,12 @@ writing: set[Claim] = set()
 latest_write = object()
 """Replaced as each joins `writing`. A read that no write overlapped needs no claim."""
 
+awaited: dict[int, int] = {}
+"""For each thread that is waiting for a pipeline's thread, that thread."""
+
 _active: dict[Claim, None] = {}
 _waiting: list[Claim] = []
+_watches: set[weakref.ref[Watch]] = set()
 _mutex = threading.RLock()
 
 
@@ -59,6 +64,9 @@ class Claim:
         if rights & WRITE:
             writing.add(self)
             latest_write = object()
+            if _watches:
+                for watch in filter(None, [reference() for reference in list(_watches)]):
+                    watch.notice(self)
         self.has = before | rights
         if len(_active) == 1 or (rights == READ and not writing):
             return
@@ -100,7 +108,8 @@ class Claim:
                         self.wants = 0
                         raise RuntimeError(
                             "this call needs a model that another thread is using, while that "
-                            "thread waits for one that this thread is using"
+                            "thread waits for this one. Where a pipeline changes the model or "
+                            "calls its forward, leave out prefetch"
                         )
         finally:
             self.wants = 0
@@ -126,11 +135,27 @@ class Claim:
         return not _identities(self.things).isdisjoint(_identities(other.things))
 
     def _waits_for(self, thread: int, seen: set[int]) -> bool:
-        threads = {other.thread for other in self._obstacles()} - seen
+        threads = {other.thread for other in self._obstacles()}
+        while more := {awaited.get(each, each) for each in threads} - threads:
+            threads |= more
+        threads -= seen
         seen |= threads
         return thread in threads or any(
             other.thread in threads and other._waits_for(thread, seen) for other in list(_waiting)
         )
+
+
+class Watch:
+    """Notes whether another thread writes to `things` while this object lives."""
+
+    def __init__(self, things: tuple[object, ...]):
+        self._claim, self.has_seen = Claim(things), False
+        _watches.add(weakref.ref(self, _watches.discard))
+        for claim in list(writing):  # one that waits has announced itself already
+            self.notice(claim)
+
+    def notice(self, writer: Claim) -> None:
+        self.has_seen = self.has_seen or self._claim._meets(writer)
 
 
 def _identities(things: tuple[Any, ...]) -> set[int]:
@@ -208,6 +233,7 @@ def _after_fork_in_child() -> None:
     global _mutex
     _mutex = threading.RLock()
     _waiting.clear()
+    awaited.clear()
     del _active[innermost()]
     for claim in [claim for claim in _active if claim.thread != threading.get_ident()]:
         del _active[claim]

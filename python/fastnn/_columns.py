@@ -35,6 +35,15 @@ def in_order(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> Any:
     raise ValueError(f"{name} {cause}. To take its columns by position, pass its to_numpy()")
 
 
+def both_in_order(
+    x: Any, y: Any, expected: tuple[str, ...] | None, name: str = "x"
+) -> tuple[Any, Any]:
+    """`y` follows `x` if it has the same names, as an autoencoder's targets do."""
+    ordered = in_order(x, expected, name)
+    follows = ordered is not x and column_names(y) == column_names(x)
+    return ordered, in_order(y, expected) if follows else y
+
+
 def without_names(x: Any) -> Any:
     """A frame as an array, since pandas takes microseconds to answer each question about it."""
     kind = type(x)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 import time
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from fastnn import _claims, _report
@@ -103,6 +102,7 @@ class Epochs:
             self._record(history)
             if not history.epoch:
                 model._columns = earlier
+            self._claim.admit_readers()  # a pipeline's thread may have to predict before it ends
             self._call("_close")
         return history
 
@@ -186,7 +186,7 @@ class Epochs:
             return
         size = sum(parameter.size for parameter in trainer.parameters) + _WEIGHTS_FOR_OVERHEAD
         most = _WORK_IN_A_CALL // (size * (rows + _ROWS_FOR_A_STEP * steps))
-        with suppress(Exception):
+        try:
             while not model.stop_training:
                 if len(group := self._numbers[len(history.epoch) :][:most]) < 2:
                     return
@@ -202,6 +202,9 @@ class Epochs:
                     self._finished = list(zip(group, scores, strict=True))
                 self._claim.admit_readers()
                 self._record(history)
+        except Exception:
+            if not trainer.has_failed:  # such as an error from a signal's handler
+                raise
 
     def _introduce(
         self,

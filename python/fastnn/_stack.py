@@ -45,6 +45,8 @@ def builds(rights: int) -> Callable[[_Method], _Method]:
                 return method(self, *arguments, **options)
             if held == READ:  # another thread's first call failed while this one waited
                 return _UNBUILT
+            if rights == READ:  # a forked child can finish the building, so need not wait for it
+                _claims.innermost().undo = lambda: None
             unbuilt = [layer for layer in self._layers if not layer.weights]
             try:
                 return method(self, *arguments, **options)
@@ -169,7 +171,7 @@ class Stack(Structure):
 
     @builds(WRITE)  # it counts dropout's draws
     def _forward(self, x: Array, training: bool, logits: bool) -> tuple[Array, _Tape]:
-        examples, graph = self._read(in_order(x, self._columns))
+        examples, graph = self._read(x if type(x) is np.ndarray else in_order(x, self._columns))
         device, rows, kind = self._device, len(examples), (bool(training), bool(logits))
         network = graph.network(*kind)
         draws = training and graph.has_dropout and rows > 0

@@ -23,9 +23,6 @@ WEIGHT_STREAM, SHUFFLE_STREAM, SPLIT_STREAM, DROPOUT_STREAM = range(4)
 
 
 class Structure:
-    _columns: tuple[str, ...] | None = None
-    """The names of the features, if the model has trained on a data frame that had names."""
-
     def __init__(
         self,
         layers: Iterable[Layer | Structure] | None,
@@ -57,6 +54,24 @@ class Structure:
     def layers(self) -> list[Layer]:
         """The layers, without an `Input`."""
         return list(self._layers)
+
+    @property
+    def _columns(self) -> tuple[str, ...] | None:
+        """The names of the frame that the model learnt from. They go with its first layers."""
+        for position, layer in enumerate(self._layers):
+            if layer._frame and layer._frame[0] == position:
+                return layer._frame[1]
+            if layer._has_weights:
+                break
+        return None
+
+    @_columns.setter
+    def _columns(self, names: tuple[str, ...] | None) -> None:
+        if names != self._columns and self._layers:
+            position = next((i for i, layer in enumerate(self._layers) if layer._has_weights), 0)
+            for layer in self._layers[:position]:
+                layer._frame = None
+            self._layers[position]._frame = (position, names) if names else None
 
     @property
     def seed(self) -> int:

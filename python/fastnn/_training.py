@@ -43,6 +43,8 @@ class Trainer:
 
     It has a row for each step: the learning rate, epsilon, and a factor on the penalties.
     """
+    has_failed: bool = False
+    """Whether the data or divergence has stopped a pass."""
     only_step: Step | None = None
     """The settings of the one step to take, where they are known: a schedule is asked once."""
 
@@ -97,8 +99,9 @@ class Trainer:
         return scores
 
     def takes_several_passes(self) -> bool:
-        """Whether `train_passes` works. It may be undone and repeated, unlike an own loss."""
-        return self.device is CPU and self.loss.name != "own"
+        """Whether `train_passes` works. The user's own functions must not be run ahead or again."""
+        is_own = self.loss.name == "own" or schedules.is_own(self.optimizer._learning_rate)
+        return self.device is CPU and not is_own
 
     def train_passes(
         self, examples: Examples, batch_size: int, seed: int | None, noise: int, passes: int
@@ -157,7 +160,7 @@ class Trainer:
                         raise self._failure(status, examples)
                     # An infinite mean of squares would silently hold its weight still for ever.
                     if max(part) > ORDINARY_LOSS and not all(map(are_finite, slots)):
-                        raise diverged("the optimizer's state")
+                        raise self._failure(status, examples, "the optimizer's state")
                 except BaseException as error:
                     if isinstance(error, Exception) or (own and own.has_failed):
                         optimizer.iterations = taken
@@ -196,11 +199,14 @@ class Trainer:
             return None
         return OwnLoss(self.loss, chunk, batch_size, self.graph.output_shape, self.dtype)
 
-    def _failure(self, status: str, examples: Examples) -> Exception:
+    def _failure(
+        self, status: str, examples: Examples, what: str = "the loss or the weights"
+    ) -> Exception:
+        self.has_failed = True
         if status == "bad_features":
             error = self.graph.explain_bad_features(examples, self.parameters)
             return ValueError(examples.locate(str(error))) if examples.locate else error
-        return diverged("the loss or the weights")
+        return diverged(what)
 
 
 class EpochGuard(Guard):

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from fastnn import _report, losses, optimizers
 from fastnn._arrays import batch_size_or, real_number
 from fastnn._claims import CHANGE, READ, TURN, changes, reads
-from fastnn._columns import column_names, in_order
+from fastnn._columns import both_in_order, column_names
 from fastnn._device import Array, Device
 from fastnn._epochs import Epochs, History
 from fastnn._examples import Examples, read_features
@@ -157,10 +157,11 @@ class Sequential(Keeping):
             if fraction and validation_data is not None:
                 raise ValueError("pass validation_split or validation_data, not both")
             columns = self._columns or column_names(x)
-            x = in_order(x, columns)
-            if isinstance(validation_data, (tuple, list)) and validation_data:
-                held_x = in_order(validation_data[0], columns, "the x of validation_data")
-                validation_data = held_x, *validation_data[1:]
+            x, y = both_in_order(x, y, columns)
+            if isinstance(validation_data, (tuple, list)) and len(validation_data) > 1:
+                held_x, held_y, *rest = validation_data
+                pair = both_in_order(held_x, held_y, columns, "the x of validation_data")
+                validation_data = *pair, *rest
             with ranks.feeds(self) as feeds:
                 feed, held = feeds.training(
                     (x, y, sample_weight),
@@ -187,13 +188,16 @@ class Sequential(Keeping):
         return_dict: bool = False,
     ) -> Any:
         """Takes one step. Returns the scores that the step met, as `evaluate` returns them."""
-        columns = self._columns or column_names(x)
-        examples, graph = self._read_labelled(in_order(x, columns), y, sample_weight)
+        columns = None
+        if (names := column_names(x)) is not None:
+            x, y = both_in_order(x, y, columns := self._columns or names)
+        examples, graph = self._read_labelled(x, y, sample_weight)
         graph.require_trainable(self._compiled()[1].name)
         examples = self._weighted_by_class(examples, graph, class_weight)
         with self._device:
             scores = take_step(self, self._trainer(graph), examples)
-        self._columns = columns
+        if columns:
+            self._columns = columns
         return scores if return_dict else as_result(scores)
 
     @builds(READ)
@@ -218,7 +222,7 @@ class Sequential(Keeping):
         with ranks_of(comm) as ranks, ranks.feeds(self) as feeds:
             verbose = _report.verbosity(verbose, auto=0)
             feed = feeds.evaluation(
-                (in_order(x, self._columns), y, sample_weight), batch_size, steps
+                (*both_in_order(x, y, self._columns), sample_weight), batch_size, steps
             )
             with self._device:
                 trainer = ranks.trainer(self, feeds.graph)

@@ -30,7 +30,9 @@ Matrix take_offsets(Arena& arena, Plan& plan, Stage* stages, int stage) {
   bool any = false;
   for (Index c = 0; c < cols; ++c) {
     Real& center = *table.at(0, c);
-    const Real offset = -center * *table.at(1, c);
+    // A constant column has a scale of 1. Its gradient must stay zero, and not become rounding
+    // noise.
+    const Real scale = *table.at(1, c), offset = scale == 1 ? 0 : -center * scale;
     offsets.data[c] = is_small(offset) ? offset : 0;
     center = is_small(offset) ? 0 : center;
     any |= is_small(offset);

@@ -5,13 +5,27 @@ from __future__ import annotations
 import queue
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import closing
+from typing import TypeVar
 
+from fastnn import _claims
 from fastnn.data._elements import Element
 from fastnn.data._orders import Turn
 from fastnn.data._stages import Stage, Step, Stream
 
 _END = object()
+_Result = TypeVar("_Result")
+
+
+def _waiting_for(thread: threading.Thread, wait: Callable[[], _Result]) -> _Result:
+    """`wait()`, in a way that lets `thread` find out if it waits for this thread's model."""
+    own = threading.get_ident()
+    try:
+        _claims.awaited[own] = thread.ident or own
+        return wait()
+    finally:
+        _claims.awaited.pop(own, None)
 
 
 class Prefetch(Step):
@@ -44,7 +58,7 @@ class Prefetch(Step):
         is_interrupted = False
         try:
             while True:
-                element, error = ready.get()
+                element, error = _waiting_for(thread, ready.get)
                 if error is not None:
                     raise error
                 if element is _END:
@@ -59,4 +73,4 @@ class Prefetch(Step):
             room.release()
             # The garbage collector can close this stream on any thread, or at exit.
             if not (is_interrupted or sys.is_finalizing() or thread is threading.current_thread()):
-                thread.join()
+                _waiting_for(thread, thread.join)

@@ -55,8 +55,8 @@ def _shuffled(stage: Stage) -> Stage:
 
 
 def refuse_if_sorted(stream: Iterable[Examples], loss: str) -> Iterator[Examples]:
-    """`stream`, with an error at its end if each batch mostly has the classes of the one before."""
-    counts = before = np.zeros(0, np.int64)
+    """`stream`, with an error at its end if its classes come in runs, and some end early."""
+    counts = before = tail = np.zeros(0, np.int64)
     random, alike, pairs = np.random.default_rng(0), 0, 0
     for examples in stream:
         with examples.home:
@@ -66,6 +66,7 @@ def refuse_if_sorted(stream: Iterable[Examples], loss: str) -> Iterator[Examples
                 found = np.bincount(classes, minlength=len(counts))
                 found[: len(counts)] += counts
                 counts, size = found, examples.batch_size or 1
+                tail = np.concatenate([tail, classes])[-min(counts.sum() // 10, _MOST_ROWS) - 1 :]
                 classes = np.concatenate([before, classes])
                 # At one fixed distance, classes that take turns could always meet themselves.
                 later = np.arange(max(len(before), 2 * size - 1), len(classes))
@@ -76,7 +77,9 @@ def refuse_if_sorted(stream: Iterable[Examples], loss: str) -> Iterator[Examples
     if pairs:
         by_chance = float(np.square(counts / counts.sum()).sum())
         expected = (1 - by_chance) * pairs
-        if expected >= _FEWEST_CHANGES and pairs - alike < expected / 2:
+        shares, late = counts / counts.sum(), np.bincount(tail, minlength=len(counts)) / len(tail)
+        is_forgotten = shares[late < shares / 10].sum() > 0.02
+        if expected >= _FEWEST_CHANGES and pairs - alike < expected / 2 and is_forgotten:
             raise ValueError(
                 f"the dataset's rows come grouped by class ({alike / pairs:.0%} have the class of "
                 f"a row one batch earlier, against {by_chance:.0%} by chance), so the model "

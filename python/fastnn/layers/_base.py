@@ -76,6 +76,8 @@ class Layer:
     """What a layer that refuses some finite inputs asks of them. It then has `_refused`."""
     _seen_shape: Shape | None = None
     """The shape of examples that the layer was shown outside any model."""
+    _frame: tuple[int, tuple[str, ...]] | None = None
+    """The layer's position in a model that learnt from a data frame, and that frame's names."""
     _alone = _Alone()
     _revision = 0
     _latest_change: ClassVar[object] = object()

@@ -9,6 +9,7 @@ import numpy as np
 
 from fastnn._arrays import FLOAT64, DType, first_where, numeric
 from fastnn._claims import changes
+from fastnn._columns import column_names, in_order
 from fastnn._device import CPU, Array, to_host
 from fastnn.layers._base import Layer, Operation, Shape, chosen_columns, column_list, indices
 from fastnn.layers._statistics import Statistics, blocks
@@ -96,7 +97,6 @@ class Normalization(Layer):
     def maximum(self) -> Array | None:
         return self._statistic("maximum")
 
-    @changes
     def adapt(self, data: Any, *, steps: int | None = None) -> None:
         """Measures the statistics of `data`, in place of any earlier ones.
 
@@ -104,6 +104,9 @@ class Normalization(Layer):
         `Dataset`, of which it reads at most `steps` batches.
         """
         statistics, shape, done = None, None, 0
+        known = self._frame[1] if self._frame else ()
+        if set(known) == set(column_names(data) or ()):  # later layers may have learnt that order
+            data = in_order(data, known or None)
         with np.errstate(all="ignore"):
             for block in blocks(data, steps):
                 if statistics is None:
@@ -119,7 +122,17 @@ class Normalization(Layer):
                 done += len(block)
         if statistics is None:
             raise ValueError("adapt needs at least one row")
-        self._statistics, self._seen_shape = self._checked(statistics.results()), shape
+        self._take(self._checked(statistics.results()), shape, column_names(data))
+
+    @changes
+    def _take(
+        self, statistics: dict[str, Array], shape: Shape | None, names: tuple[str, ...] | None
+    ) -> None:
+        self._statistics, self._seen_shape, self._frame = (
+            statistics,
+            shape,
+            (0, names) if names else None,
+        )
         self._is_adapted = True
         self._changed()
 

@@ -193,3 +193,10 @@ def _number(rate: float, step: int) -> float:
         return float(rate)
     except (TypeError, ValueError):
         raise TypeError(f"the schedule gives {rate!r} for step {step}, not a number") from None
+
+
+def is_own(rate: object) -> bool:
+    """Whether `rate` is, or holds, a function of the user's."""
+    return callable(rate) and (
+        type(rate).__module__ != __name__ or any(map(is_own, vars(rate).values()))
+    )

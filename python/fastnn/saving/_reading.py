@@ -91,7 +91,7 @@ def load_weights(model: Structure, path: FilePath) -> None:
         stand_ins = dict(pairs)
         model._plan([stand_ins.get(a, a) for a in model.layers], model._built_graph().input_shape)
     model.set_weights(saved.parameters)
-    model._columns = saved._columns
+    model._columns = saved._columns or model._columns
     for layer, source in pairs:
         if isinstance(layer, Normalization) and isinstance(source, Normalization):
             layer._statistics = source._statistics
