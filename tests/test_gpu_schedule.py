@@ -176,7 +176,7 @@ def test_order_of_calls_in_an_epoch(cuda, data, record, legacy, fused):
     with stream:
         model = make_model(cuda)
         rows = *map(cuda.put, data), None, None
-        training = 0, 0, BATCH, ("sgd", 0.1, 0, 0, 0, 0, 0), None, 0, [], None, None
+        training = 0, 0, BATCH, ("sgd", 0.1, 0, 0, 0, 0, 0), None, 0, [], None, None, 1
         calls = record(model._graph.whole, "train", model.parameters, rows, OBJECTIVE, *training)
     names = [call.name for call in calls]
     begin, end = names.index("cudaStreamBeginCapture"), names.index("cudaStreamEndCapture")
