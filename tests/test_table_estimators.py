@@ -230,3 +230,15 @@ def test_damaged_preprocessing_is_refused_on_loading(tmp_path, damage, cause):
     network.save(tmp_path / "model")
     with pytest.raises(ValueError, match=f"cannot load .*{cause}"):
         nn.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(("rare", "treatment"), [(1, "takes that as"), (40, "keeps them")])
+def test_a_slip_is_cut_down_but_a_rare_group_is_learnt(rng, rare, treatment):
+    size, is_rare = rng.normal(size=5000), np.arange(5000) % (5000 // rare) == 0
+    table = pd.DataFrame({"size": size, "kind": np.where(is_rare, "yacht", "bike")})
+    price = np.where(is_rare, 50_000, 500) + 50 * size
+    with pytest.warns(TableWarning) as caught:
+        estimator = TableRegressor(random_state=0).fit(table, price)
+    assert any(treatment in str(warning.message) for warning in caught)
+    rows = ~is_rare if rare == 1 else slice(None)
+    assert estimator.score(table[rows], price[rows]) > 0.9

@@ -103,19 +103,27 @@ def read_numbers(
     return Target(column.name, values), np.flatnonzero(~np.isnan(values)), spelling
 
 
+# One slip of the keyboard would swamp a squared error. More such rows may be a real, rare group.
+_MOST_SLIPS = 3
+
+
 def scale(target: Target) -> tuple[dict[str, Any], Array]:
     """How the network's output maps to a regression target, and the outputs to train towards."""
     values = target.values
     low = np.quantile(values, 0.01, method="higher")
     high = np.quantile(values, 0.99, method="lower")
-    if high > low and len(values) >= 20:  # one slip of the keyboard would swamp a squared error
-        values = np.clip(values, low - 10 * (high - low), high + 10 * (high - low))
-    if count := int((values != target.values).sum()):
-        worst = target.values[np.argmax(abs(values - target.values))]
+    bounded = values
+    if high > low and len(values) >= 20:
+        bounded = np.clip(values, low - 10 * (high - low), high + 10 * (high - low))
+    if count := int((bounded != values).sum()):
+        at = np.argmax(abs(bounded - values))
+        are_slips = count <= _MOST_SLIPS
+        treatment = f"takes that as {bounded[at]:g}" if are_slips else "keeps them, so check them"
         warn(
             f"{target.name!r} lies far outside its usual range in {counted(count, 'row')}, as far "
-            f"as {worst:g}: training takes that as {np.clip(worst, values.min(), values.max()):g}"
+            f"as {values[at]:g}: training {treatment}"
         )
+        values = bounded if are_slips else values
     size = float(abs(values).max()) or 1.0
     mean, deviation = size * float(np.mean(values / size)), size * float(np.std(values / size))
     deviation = deviation or size * 1e-9  # a constant target stays constant
