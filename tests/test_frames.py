@@ -86,3 +86,18 @@ def test_an_autoencoders_targets_follow_its_features():
     model.compile("adam", "mse")
     history = model.fit(FRAME, FRAME, verbose=0, validation_data=(turned, turned)).history
     assert history["val_loss"][0] == model.evaluate(turned, turned) == model.evaluate(X, X)
+
+
+def test_a_dataset_of_a_frame_must_have_the_same_columns():
+    def batches(x):
+        return nn.Dataset.from_tensor_slices((x, Y)).batch(16).prefetch(1)
+
+    model, turned = classifier(), batches(FRAME[NAMES[::-1]])
+    model.fit(batches(FRAME), verbose=0)
+    restored = turned.map(lambda x, y: (x[:, ::-1], y))
+    for x in batches(FRAME), batches(X), restored, FRAME[NAMES[::-1]]:
+        assert_identical(model.predict(x), model.predict(X))
+    calls = model.predict, model.evaluate, model.fit, lambda d: model.fit(X, Y, validation_data=d)
+    for call in calls:
+        with pytest.raises(ValueError, match="in that order"):
+            call(turned)

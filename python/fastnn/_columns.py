@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+
+from fastnn._lazy import is_dataset
+
+if TYPE_CHECKING:
+    from fastnn.data import Dataset
 
 _MOST_LISTED = 5
 
 
 def column_names(x: object) -> tuple[str, ...] | None:
-    """None unless `x` is a frame whose columns all have strings as names."""
+    """None unless `x` is a frame whose columns all have strings as names, or a Dataset of one."""
+    if is_dataset(x):
+        return cast("Dataset", x)._columns
     columns = None if type(x) is np.ndarray else getattr(x, "columns", None)
     if columns is None or not hasattr(type(x), "dtypes"):
         return None
@@ -28,11 +35,15 @@ def in_order(x: Any, expected: tuple[str, ...] | None, name: str = "x") -> Any:
         others = [column for column in names if column not in wanted]
         cause = f"lacks the columns {_listed(missing)} that the model was trained on"
         cause += f", and has {_listed(others)}" * bool(others)
+    elif is_dataset(x):
+        cause = f"comes from a frame without just the columns {_listed(expected)}, in that order"
     elif len(wanted) == len(expected) == sum(column in wanted for column in names):
         return x[list(expected)]
     else:
         cause = "does not have the columns that the model was trained on in order, and names repeat"
-    raise ValueError(f"{name} {cause}. To take its columns by position, pass its to_numpy()")
+    raise ValueError(
+        f"{name} {cause}. To take its columns by position, pass the frame's to_numpy()"
+    )
 
 
 def both_in_order(

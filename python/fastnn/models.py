@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from fastnn import _report, losses, optimizers
 from fastnn._arrays import batch_size_or, real_number
 from fastnn._claims import CHANGE, READ, TURN, changes, reads
-from fastnn._columns import both_in_order, column_names
+from fastnn._columns import both_in_order, column_names, in_order
 from fastnn._device import Array, Device
 from fastnn._epochs import Epochs, History
 from fastnn._examples import Examples, read_features
@@ -162,6 +162,8 @@ class Sequential(Keeping):
                 held_x, held_y, *rest = validation_data
                 pair = both_in_order(held_x, held_y, columns, "the x of validation_data")
                 validation_data = *pair, *rest
+            else:
+                in_order(validation_data, columns, "validation_data")
             with ranks.feeds(self) as feeds:
                 feed, held = feeds.training(
                     (x, y, sample_weight),

@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import Any
 
 from fastnn._arrays import whole_number
+from fastnn._columns import column_names
 from fastnn.data import _stages
 from fastnn.data._elements import Element, TensorSpec, each, leaves
 from fastnn.data._orders import Order, Seeds, Turn
@@ -40,6 +41,12 @@ class Dataset:
             raise TypeError("make a Dataset with a method such as Dataset.from_tensor_slices")
         self._stage = stage
         self._reshuffles: tuple[Part, ...] = sum((s._reshuffles for s in sources), ())
+        self._columns: tuple[str, ...] | None = sources[0]._columns if sources else None
+        """The features' names, where they come from a data frame and no `map` has had them."""
+
+    def _named_as(self, element: Element) -> Dataset:
+        self._columns = column_names(element[0] if isinstance(element, tuple) else element)
+        return self
 
     def _with_parts(self, change: Callable[[Part], Part]) -> Dataset:
         self._reshuffles = tuple(map(change, self._reshuffles))
@@ -56,12 +63,12 @@ class Dataset:
     @staticmethod
     def from_tensors(tensors: Element) -> Dataset:
         """One element."""
-        return Dataset(Constant(tensors))
+        return Dataset(Constant(tensors))._named_as(tensors)
 
     @staticmethod
     def from_tensor_slices(tensors: Element) -> Dataset:
         """One element for each row. Arrays and memory maps are not copied."""
-        return Dataset(slices_of(tensors))
+        return Dataset(slices_of(tensors))._named_as(tensors)
 
     @staticmethod
     def from_generator(
@@ -141,7 +148,7 @@ class Dataset:
 
         `num_parallel_calls` and `deterministic`, accepted as in tf.data, change nothing.
         """
-        return Dataset(_stages.Map(self._stage, _function(map_func, "map")), self)
+        return Dataset(_stages.Map(self._stage, _function(map_func, "map")), self)._named_as(None)
 
     def filter(self, predicate: Callable[..., object]) -> Dataset:
         """The elements for which `predicate`, called like the function of `map`, is true."""
