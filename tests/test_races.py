@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastnn as nn
@@ -101,6 +102,53 @@ def test_a_call_waits_while_another_thread_takes_steps(pool, tmp_path, name):
         loss.released.set()
     assert fit.result(LONG).epoch == [0]
     rival.result(LONG)
+
+
+FITS = {
+    "several epochs to a call": {"epochs": 3},
+    "validated": {"epochs": 2, "validation_split": 0.2},
+    "a dataset": {"x": nn.Dataset.from_generator(lambda: [(X, Y)] * 2), "y": None},
+    "a frame": {"x": pd.DataFrame(X, columns=list("abcdefg"))},
+    "stopped": {"epochs": 4, "callbacks": nn.EarlyStopping("loss", patience=2, min_delta=9)},
+}
+
+
+@pytest.mark.parametrize("name", [*RIVALS, *FITS])
+def test_no_line_changes_a_model_while_readers_are_admitted(tmp_path, name):
+    model, unguarded = classifier(), []
+    model.forward(X)
+
+    def visible():
+        optimizer = model.optimizer
+        arrays = [
+            *(w for layer in model._layers for w in layer.weights),
+            *sum(optimizer._slots, []),
+        ]
+        counts = (
+            optimizer.iterations,
+            model._epochs_trained,
+            model._draws,
+            len(optimizer._parameters),
+        )
+        return [array.tobytes() for array in arrays], counts, model._columns
+
+    def trace(frame, event, argument):
+        nonlocal seen, was_writing
+        if seen != (seen := visible()) and not was_writing:
+            unguarded.append(f"before {frame.f_code.co_filename}:{frame.f_lineno}")
+        was_writing = bool(_claims.writing)
+        return trace if frame.f_globals["__name__"].startswith("fastnn") else None
+
+    seen, was_writing, earlier = visible(), False, sys.gettrace()
+    sys.settrace(trace)
+    try:
+        if name in RIVALS:
+            RIVALS[name](model, tmp_path / "model")
+        else:
+            model.fit(**{"x": X, "y": Y, "verbose": 0, **FITS[name]})
+    finally:
+        sys.settrace(earlier)
+    assert unguarded == []
 
 
 @pytest.mark.parametrize("writer", ["fit", "train_on_batch", "set_weights"])

@@ -92,10 +92,15 @@ class Epochs:
         kinds = ranks.gather([type(callback).__name__ for callback in self._callbacks])
         if any(kinds):
             self._introduce(model, trainer, history, validation is not None, kinds[: ranks.rank])
+        self._claim.take(_claims.WRITE)  # a first guard makes the optimizer's state
+        counters = [(model, "_epochs_trained"), (model, "_draws"), (self, "_finished")]
+        guard = Guard(trainer.device, trainer.parameters, trainer.optimizer, counters, self._claim)
         earlier, model._columns = model._columns, columns
         try:
             model._weights_were_set()
-            self._loop(model, trainer, history, training, validation, shuffle)
+            model.history, model.stop_training = history, False
+            self._claim.admit_readers()
+            self._loop(model, trainer, guard, history, training, validation, shuffle)
             if any(kinds):
                 self._follow_first(trainer)
         finally:
@@ -120,20 +125,13 @@ class Epochs:
         self,
         model: Sequential,
         trainer: Trainer,
+        guard: Guard,
         history: History,
         training: Feed,
         validation: Feed | None,
         shuffle: bool,
     ) -> None:
-        claim, counters = self._claim, [(model, "_epochs_trained"), (model, "_draws")]
-        guard = Guard(
-            trainer.device,
-            trainer.parameters,
-            trainer.optimizer,
-            [*counters, (self, "_finished")],
-            claim,
-        )
-        model.history, model.stop_training = history, False
+        claim = self._claim
         logs: Scores = {}
         self._call("on_train_begin", {})
         if validation is None and not (self._callbacks or self._verbose):

@@ -16,7 +16,7 @@ from fastnn._arrays import owned
 if TYPE_CHECKING:
     from fastnn.models import Sequential
 
-_CHANGED_BY_TRAINING = "_epochs_trained", "_draws", "history"
+_CHANGED_BY_TRAINING = "_epochs_trained", "_draws", "_columns", "history"
 
 
 class Amendment:

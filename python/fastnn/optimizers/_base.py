@@ -182,8 +182,10 @@ class Optimizer(Configured):
                 "and compile again after adding a layer"
             )
         count = _cpu.slot_count(self._settings()[0])
-        while len(self._slots) < count:
-            self._slots.append([device.zeros(p.shape, p.dtype.char) for p in parameters])
+        if missing := range(len(self._slots), count):  # all at once, as a file holds all or none
+            self._slots += [
+                [device.zeros(p.shape, p.dtype.char) for p in parameters] for _ in missing
+            ]
         return self._slots[:count]
 
     def _follow(self, parameters: list[Array], device: Device) -> None:

@@ -108,8 +108,8 @@ def _describe(thing: Any, family: str) -> dict[str, Any]:
         )
     description: dict[str, Any] = {"kind": name}
     for field in kinds[name].fields.split():
-        is_scheduled = field == "learning_rate" and getattr(thing, "schedule", None) is not None
-        value = thing.schedule if is_scheduled else getattr(thing, kinds[name].argument(field))
+        is_rate = family == "optimizer" and field == "learning_rate"
+        value = thing._learning_rate if is_rate else getattr(thing, kinds[name].argument(field))
         if field in _format.NESTED and callable(value):
             value = _describe(value, _format.NESTED[field])
         elif field in _format.FLAGS:
