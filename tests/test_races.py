@@ -213,6 +213,35 @@ def test_a_copy_is_whole_though_the_model_trains_half_way_through_it(pool, clone
     assert_same_state(twin, model)
 
 
+def test_a_copy_of_a_history_is_whole_though_an_epoch_ends_half_way_through_it():
+    history = classifier().fit(X, Y, verbose=0)
+
+    class Intruder:
+        def __deepcopy__(self, memo):
+            history._record(1, {"loss": 1.0, "val_loss": 1.0})
+
+    history.history["loss"][0] = Intruder()
+    clone = copy.deepcopy(history)
+    assert (history.epoch, clone.epoch, clone.validation_epoch) == ([0, 1], [0], [])
+    assert clone.history["loss"] == [None]
+
+
+def test_a_write_to_another_model_does_not_hide_one_to_this(pool):
+    model = classifier()
+    watch = _claims.Watch((model,))
+
+    class Other:
+        def _parts(self):
+            if not watch.has_seen and not writes:
+                writes.append(pool.submit(model.train_on_batch, X, Y))
+                writes[0].result(LONG)
+            return []
+
+    writes = []
+    pool.submit(_claims.holding, _claims.WRITE, (Other(),), list).result(LONG)
+    assert watch.has_seen
+
+
 def test_racing_steps_equal_steps_in_a_row(pool):
     model, twin = classifier(hidden=400), classifier(hidden=400)
     list(pool.map(lambda _: model.train_on_batch(X, Y), range(100)))

@@ -155,7 +155,8 @@ class Watch:
             self.notice(claim)
 
     def notice(self, writer: Claim) -> None:
-        self.has_seen = self.has_seen or self._claim._meets(writer)
+        if not self.has_seen and self._claim._meets(writer):  # any number of threads may be here
+            self.has_seen = True
 
 
 def _identities(things: tuple[Any, ...]) -> set[int]:

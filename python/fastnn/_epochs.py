@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 import time
 from collections.abc import Collection, Iterable
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from fastnn import _claims, _report
@@ -34,6 +35,13 @@ class History:
         """Those that were validated, which the "val_" lists belong to."""
         self.params = params or {}
         """`verbose`, `epochs`, and the `steps` in an epoch."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Takes the lists in one call, which a fit on another thread cannot split."""
+        parts = self.epoch, self.validation_epoch, self.history
+        epoch, validated, names, *lists = list(map(list, chain(parts, self.history.values())))
+        history = {name: values for name, values in zip(names, lists, strict=True) if values}
+        return {**vars(self), "epoch": epoch, "validation_epoch": validated, "history": history}
 
     def _record(self, epoch: int, logs: Scores) -> None:
         """Does nothing for an epoch that it already has."""

@@ -155,6 +155,9 @@ class Optimizer(Configured):
     def _argument(self, name: str) -> Any:
         return self._learning_rate if name == "learning_rate" else getattr(self, name)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self).copy()  # another thread's step may add to it while a pickler reads it
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _slots=[owned(slot) for slot in state["_slots"]])
 
