@@ -120,17 +120,10 @@ def test_no_line_changes_a_model_while_readers_are_admitted(tmp_path, name):
 
     def visible():
         optimizer = model.optimizer
-        arrays = [
-            *(w for layer in model._layers for w in layer.weights),
-            *sum(optimizer._slots, []),
-        ]
-        counts = (
-            optimizer.iterations,
-            model._epochs_trained,
-            model._draws,
-            len(optimizer._parameters),
-        )
-        return [array.tobytes() for array in arrays], counts, model._columns
+        lists = [*(layer.weights for layer in model._layers), *optimizer._slots]
+        counts = optimizer.iterations, model._epochs_trained, model._draws, model._columns
+        arrays = [array.tobytes() for arrays in lists for array in arrays]
+        return arrays, counts, len(optimizer._parameters)
 
     def trace(frame, event, argument):
         nonlocal seen, was_writing
