@@ -228,7 +228,13 @@ py::object are_below(const py::sequence& arrays, double limit) {
     if (array.is_none()) continue;
     const Argument x(array);
     if (!x.plain || (x.is_float() && !x.is_contiguous())) return py::none();
-    if (x.is_float() && !cpu::are_below(x.tensor, limit)) return py::bool_(false);
+    if (!x.is_float()) continue;
+    bool is_below;
+    const auto scan = [&](const Context&) { is_below = cpu::are_below(x.tensor, limit); };
+    Call call{py::none()};
+    const bool is_short = x.tensor.rows * x.tensor.cols < 1 << 20;
+    is_short ? call.run_briefly(scan) : call.run(scan);
+    if (!is_below) return py::bool_(false);
   }
   return py::bool_(true);
 }

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastnn import ops
+from fastnn import _cpu, ops
 from fastnn._arrays import DType, clean, first_where, numeric, real_number, require_device
 from fastnn._device import CPU, Array, Device, device_of
 from fastnn._examples import Examples
@@ -139,6 +139,8 @@ def _own_targets(
 
 
 def _check_values(device: Device, targets: Array, loss: str) -> None:
+    if loss not in _RANGES and loss != "perceptron" and _cpu.try_are_below([targets], math.inf):
+        return
     low, high = float(targets.min()), float(targets.max())
     least, most, rule = _RANGES.get(loss, (low, high, ""))
     if not (math.isfinite(low) and math.isfinite(high)):
