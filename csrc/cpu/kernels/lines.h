@@ -61,15 +61,22 @@ struct Line {
     return kTransposed ? x : fold(x, combine);
   }
 
-  // The sum over the rows of a value that by_row produced.
-  FASTNN_INLINE Real total(Vec x) const {
-    return (kTransposed ? sum_lanes(Part{rows}.keep(x, 0)) : x).v[0];
-  }
+  // Clears the lanes that belong to no row.
+  FASTNN_INLINE Vec in_rows(Vec x) const { return kTransposed ? Part{rows}.keep(x, 0) : x; }
 
-  // Each row's sum of `term(offset, lanes)`. Blocks are added in pairs, so the error grows only
-  // with the logarithm of the length.
+  // The sum over the rows of a value that by_row produced.
+  FASTNN_INLINE Real total(Vec x) const { return (kTransposed ? sum_lanes(in_rows(x)) : x).v[0]; }
+
+  // Each row's sum of `term(offset, lanes)`.
   template <class Term>
   FASTNN_INLINE Vec sum(const Term& term) const {
+    return kTransposed ? lane_sums(term) : sum_lanes(lane_sums(term));
+  }
+
+  // Each lane's sum. Blocks are added in pairs, so the error grows only with the logarithm of the
+  // length.
+  template <class Term>
+  FASTNN_INLINE Vec lane_sums(const Term& term) const {
     constexpr Index kBlock = kNarrowLine * kLanes;
     Vec pending[56], all;
     int waiting = 0;
@@ -84,7 +91,7 @@ struct Line {
       pending[waiting++] = all;
     }
     while (waiting) all = all + pending[--waiting];
-    return sum_lanes(all);
+    return all;
   }
 
   // Each row's largest entry. A NaN may be passed over.
@@ -111,11 +118,11 @@ struct Line {
 };
 
 // Calls `formula(line, x, y, out)` for the lines of up to two inputs and an output. `y` and `out`
-// are optional, and `out` may be an input.
+// are optional, and `out` may be an input. Rows of up to `narrow` columns are transposed.
 template <class Formula>
 FASTNN_INLINE void each_line(const Matrix& x, const Matrix& y, const Matrix& out, Index rows,
-                             Index cols, const Formula& formula) {
-  if (cols > kNarrowLine) {
+                             Index cols, const Formula& formula, Index narrow = kNarrowLine) {
+  if (cols > narrow) {
     for (Index i = 0; i < rows; ++i) {
       formula(Line<false>{i, 1, cols}, x.at(i, 0), y.from(i).data, out.from(i).data);
     }

@@ -102,19 +102,27 @@ Scores measure(const Objective& objective, bool by_entry, const Matrix& x, const
 template <class Formula>
 double elementwise_loss(Formula formula, const Matrix& x, const Targets& targets,
                         const Matrix& gradient, Real scale, Index rows, Index cols) {
+  constexpr int kLinesTogether = 16;
   double total = 0;
-  each_line(x, targets.values, gradient, rows, cols,
-            [&](const auto& line, const Real* outputs, const Real* values, Real* out)
-                FASTNN_LAMBDA {
-                  const Vec weight = line.spread(targets.weights, 1), factor = weight * scale;
-                  const Vec loss = line.sum([&](Index i, auto lanes) FASTNN_LAMBDA {
-                    const Vec output = lanes.load(outputs + i), target = lanes.load(values + i);
-                    if (out) lanes.store(out + i, formula.gradient(output, target) * factor);
-                    return formula.value(output, target);
-                  });
-                  total += line.total(math::weighted(weight, loss));
-                });
-  return total;
+  Vec pending = 0;
+  Index lines = 0;
+  const auto add_line = [&](const auto& line, const Real* outputs, const Real* values,
+                            Real* out) FASTNN_LAMBDA {
+    const Vec weight = line.spread(targets.weights, 1), factor = weight * scale;
+    const Vec loss = line.lane_sums([&](Index i, auto lanes) FASTNN_LAMBDA {
+      const Vec output = lanes.load(outputs + i), target = lanes.load(values + i);
+      if (out) lanes.store(out + i, formula.gradient(output, target) * factor);
+      return formula.value(output, target);
+    });
+    pending = pending + line.in_rows(math::weighted(weight, loss));
+    if (++lines % kLinesTogether) return;
+    total += sum_lanes(pending).v[0];
+    pending = 0;
+  };
+  // Transposing padded rows takes longer than a formula with no logarithm.
+  const bool is_quick = x.padded && !Formula::kBinary && !std::is_same_v<Formula, math::Poisson>;
+  each_line(x, targets.values, gradient, rows, cols, add_line, is_quick ? 0 : kNarrowLine);
+  return total + sum_lanes(pending).v[0];
 }
 
 }  // namespace

@@ -183,14 +183,24 @@ FASTNN_INLINE Lanes shuffle(Lanes a, Lanes b) {
 #endif
 }
 
-// Trades the odd runs of kRun lanes in `a` for the even runs in `b`. Doing so for each power of
-// two transposes a square; adding the pair after each trade sums lanes.
+// Shuffles are cheapest within 16 bytes, or of whole such blocks.
+constexpr int kBlockLanes = 16 / sizeof(Real);
+
+// Deals the even units of `a` and then of `b` to `a`, and the odd ones to `b`. Below kBlockLanes,
+// a unit is a lane and each block is dealt alone; from there on, a unit is a block. Doing so for
+// each power of two transposes a square, and adding the pair each time sums lanes.
 template <int kRun, class Lanes>
 FASTNN_INLINE void trade(Lanes& a, Lanes& b) {
+  constexpr int kUnit = kRun < kBlockLanes ? 1 : kBlockLanes;
+  constexpr int kGroup = kRun < kBlockLanes ? kBlockLanes : kLanes;
+  constexpr auto even = [](int lane) {
+    const int source = lane % kGroup / kUnit * 2 * kUnit + lane % kUnit;
+    return lane / kGroup * kGroup + source % kGroup + source / kGroup * kLanes;
+  };
   [&]<int... kLane>(std::integer_sequence<int, kLane...>) FASTNN_LAMBDA {
-    const Lanes even = shuffle<(kLane & kRun ? kLanes + kLane - kRun : kLane)...>(a, b);
-    b = shuffle<(kLane & kRun ? kLanes + kLane : kLane + kRun)...>(a, b);
-    a = even;
+    const Lanes evens = shuffle<even(kLane)...>(a, b);
+    b = shuffle<(even(kLane) + kUnit)...>(a, b);
+    a = evens;
   }(LaneNumbers{});
 }
 
@@ -276,7 +286,7 @@ FASTNN_INLINE void prefetch(const void* first, const void* end) {
 class FiniteCheck {
  public:
   FASTNN_INLINE void add(Vec x) { seen_ |= Bits((x - x).v); }  // x - x is zero or NaN
-  FASTNN_INLINE bool passed() const { return sum_lanes(Reals(seen_)).v[0] == 0; }
+  FASTNN_INLINE bool passed() const { return !non_zero_lanes(Reals(seen_)); }
 
  private:
   Bits seen_{};
