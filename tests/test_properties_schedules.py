@@ -95,3 +95,21 @@ def test_many_short_epochs(draw, dtype):
     front, x = draw_features(draw, draw_rows(draw, batch_size, 0, 1, 2), inputs)
     widths = [draw.size(40, 1) for _ in range(draw.pick(1, 2, 0))]
     check(draw, dtype, front, x, widths, batch_size, draw.integer(3, 9))
+
+
+@seeded(12, campaign=10)
+def test_a_body_in_halves(draw, dtype):
+    batch_size = draw.pick(1, 3, 8, 9, 32, draw.size(120, 1))
+    inputs = draw.pick(draw.size(64, 1), draw.integer(65, 400))
+    front, x = draw_features(draw, draw_rows(draw, batch_size, 3, 1, 4), inputs)
+    widths = [draw.pick(draw.integer(65, 450), draw.size(64, 1)) for _ in range(draw.pick(1, 0, 2))]
+    widths += [draw.pick(257, 130, draw.integer(130, 450)) for _ in range(2)]
+    check(draw, dtype, front, x, widths, batch_size)
+
+
+@seeded(12, campaign=12)
+def test_many_steps_of_a_few_rows(draw, dtype):
+    batch_size = draw.integer(1, 14)
+    front, x = draw_features(draw, draw_rows(draw, batch_size, 3, 5), draw.size(140, 1))
+    widths = [draw.size(draw.pick(140, 14), 1) for _ in range(draw.pick(2, 1, 3))]
+    check(draw, dtype, front, x, widths, batch_size)

@@ -1,6 +1,7 @@
 #include "cpu/kernels/product.h"
 
 #include "cpu/kernels/one_row.h"
+#include "cpu/kernels/shallow.h"
 #include "cpu/kernels/skipping.h"
 #include "cpu/kernels/tiles.h"
 
@@ -231,9 +232,11 @@ double Job::cycles() const {
 
 void multiply(const Job& job, Workspace& workspace) {
   if (job.sparse_a) return multiply_by_entries(job, workspace);
+  if (job.rows == 1 && try_shallow_update(job)) return;
   if (try_one_row(job, workspace.scratch)) return;
   if (job.method == Method::dots) return multiply_by_dots(job, workspace);
   if (job.may_skip_zeros && try_skipping_zeros(job, workspace)) return;
+  if (try_shallow_update(job)) return;
   multiply_by_tiles(job, workspace);
 }
 
