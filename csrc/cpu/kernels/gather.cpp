@@ -114,21 +114,24 @@ bool copy_entries(const Plan& plan, const Compression& sparse, const Source* dat
 
 }  // namespace
 
-void RowNumbers::find(const Examples& examples, Index position, Index wanted) {
-  const bool known = first == position && wanted <= count;
-  first = position;
-  count = wanted;
-  if (known) return;
-  for (Index r = 0; r < wanted; ++r) rows[r] = position + r;
+void RowNumbers::work_out(const Examples& examples, Index position, Index wanted) {
+  // A few positions take as long as many, so they bring those of the next batches along.
+  const Index known = least(wanted < 32 ? 128 : wanted, examples.count - position);
+  const Index whole = round_up(known, 16);
+  start_ = position;
+  end_ = position + known;
+  for (Index r = 0; r < whole; ++r) known_[r] = position + r;
   if (const math::Permutation order = examples.order; order.count) {
-    // The first loop has no branches, so it is vectorised. Few positions need the second.
-    for (Index r = 0; r < wanted; ++r) rows[r] = math::permute_range(order, rows[r]);
-    for (Index r = 0; r < count; ++r) {
-      if (rows[r] >= order.count) rows[r] = math::permute(order, rows[r]);
+    // The first loops have no branches, so they are vectorised. Few positions need the last.
+    for (Index r = 0; r < whole; ++r) known_[r] = math::permute_range(order, known_[r]);
+    Index room = 0;
+    for (Index r = 0; r < whole; ++r) room |= order.count - 1 - known_[r];
+    for (Index r = 0; room < 0 && r < known; ++r) {
+      if (known_[r] >= order.count) known_[r] = math::permute(order, known_[r]);
     }
   }
   if (examples.subset) {
-    for (Index r = 0; r < wanted; ++r) rows[r] = examples.subset[rows[r]];
+    for (Index r = 0; r < known; ++r) known_[r] = examples.subset[known_[r]];
   }
 }
 
@@ -179,9 +182,9 @@ Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineLi
     lines.add(data, stride * size, (cols - 1) * size, numbers.rows, numbers.count);
   };
   lines.clear();
-  // So few features stay in cache.
-  if (examples.features.rows * examples.features.cols < kCoreCacheBytes / 16) return {};
   const Tensor &features = examples.features, &targets = examples.targets;
+  // So few numbers stay in cache.
+  if (features.rows * (features.cols + targets.cols) < kCoreCacheBytes / 16) return {};
 
   // Rows count in whole vectors, for the reason in fetch_rows.
   if (targets.data && targets.dtype == DType::int64) {

@@ -9,12 +9,27 @@
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
-struct RowNumbers {
-  Index first = 0, count = 0;
-  Index rows[kGatherRows];
+class RowNumbers {
+ public:
+  Index first, count;
+  const Index* rows;
 
-  // Makes these the rows at `count` positions from `first`, unless they already start with them.
-  void find(const Examples& examples, Index first, Index count);
+  // Makes these the rows at `count` positions from `first`.
+  FASTNN_INLINE void find(const Examples& examples, Index position, Index wanted) {
+    if (position < start_ || position + wanted > end_) work_out(examples, position, wanted);
+    first = position;
+    count = wanted;
+    rows = known_ + (position - start_);
+  }
+
+  // Call this first on one that lies in an arena.
+  FASTNN_INLINE void forget() { start_ = end_ = 0; }
+
+ private:
+  void work_out(const Examples& examples, Index position, Index wanted);
+
+  Index start_ = 0, end_ = 0;  // the positions that are known
+  Index known_[round_up(kGatherRows, 16)];
 };
 
 // The same dense examples with only `count` columns of their features, from `first`.

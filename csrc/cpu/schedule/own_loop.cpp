@@ -26,7 +26,8 @@ Outcome entries::forward(const Context& context, const Plan& plan, const Example
   return {run_team({threads, false, &context}, [&](Team& team) {
     Workspace workspace(scratch.of(team));
     const Crew crew(team, workspace);
-    gather_batch(crew, plan, examples, 0, rows, buffers);
+    RowNumbers numbers;
+    gather_batch(crew, plan, examples, 0, rows, buffers, numbers);
     stages.forward(crew, buffers, rows);
   })};
 }

@@ -33,10 +33,9 @@ bool gather_rows(Team& team, const Plan& plan, const Examples& examples, const R
 }  // namespace
 
 void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, Index first,
-                  Index rows, const Buffers& out) {
+                  Index rows, const Buffers& out, RowNumbers& numbers) {
   const Index length = out.sparse_input.rows ? entry_room(examples, 1) : examples.features.cols;
   crew.each_span(rows, 30 + double(length) * 8 / kLanes, 1, [&](Index start, Index count) {
-    RowNumbers numbers;
     Index entry = 0;
     for (Index i = start; i < start + count; i += kGatherRows) {
       const Index counted = i == start ? 0 : i - kGatherRows;
@@ -69,8 +68,8 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
       for (int i = 1; i <= layout.body; ++i) lane.body.values[i] = shared_.values[i];
     }
     lane.next = 0;
-    for (RowNumbers& numbers : lane.numbers) numbers.first = numbers.count = 0;
-    for (RowNumbers& numbers : lane.batches) numbers.first = numbers.count = 0;
+    for (RowNumbers& numbers : lane.numbers) numbers.forget();
+    for (RowNumbers& numbers : lane.batches) numbers.forget();
     lane.head = layout.body ? make_buffers(arena, plan, layout.body + !layout.head_sums_slices(),
                                            plan.stage_count, layout.block, with_deltas)
                             : make_input_buffers(arena, plan, examples, layout, plan.stage_count,
@@ -103,7 +102,7 @@ void Pass::forward_body(const Crew& crew, Index first, Index rows) const {
   Lane& lane = lanes_[crew.team.thread];
   if (!layout.slices) {
     gather_batch(layout.gathers_alone ? crew.alone() : crew, body.plan, examples_, first, rows,
-                 lane.body);
+                 lane.body, lane.batches[0]);
     prepare_next(crew, first, rows, layout.batch);
     return body.forward(crew, lane.body, rows);
   }

@@ -10,8 +10,9 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 
 // Gathers the features at `rows` positions from `first`, and stops the team if any is not finite.
+// Each thread passes `numbers` of its own.
 void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, Index first,
-                  Index rows, const Buffers& out);
+                  Index rows, const Buffers& out, RowNumbers& numbers);
 
 // Some rows of a batch, just after their forward pass through the head.
 struct Block {
@@ -85,7 +86,7 @@ class Pass {
     TargetBuffers targets;
     RowNumbers numbers[2];  // of the current block, and of the one that is being fetched
     int next;
-    RowNumbers batches[2];  // the same for whole batches, where there are slices
+    RowNumbers batches[2];  // the same for the body
     LineList lines;
   };
   struct alignas(128) Tally {

@@ -70,7 +70,10 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
   };
 
   Status status = Status::ok;
-  ThreadTrial trial(layout.threads, steps, 3 * pass_cycles(plan, 0, plan.stage_count, batch));
+  const double cycles = 3 * pass_cycles(plan, 0, plan.stage_count, batch);
+  ThreadTrial trial(layout.threads, steps, cycles);
+  // Answering the caller reads the clock, which is slow beside the shortest steps.
+  const Index unchecked = cycles < 1e5 && !has_own_loss ? 7 : 0;
   while (status == Status::ok && trial.next_stretch()) {
     status = run_team({trial.threads, true, &context}, [&](Team& team) {
       Workspace workspace(pass.scratch(team));
@@ -79,7 +82,8 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
       team.rows_done = first * batch;
       if (first == 0) working_set.load(crew);
       Partials::Turn turn;
-      for (Index step = first; step < end && team.keep_going(); ++step) {
+      for (Index step = first; step < end; ++step) {
+        if (step & unchecked ? team.has_stopped() : !team.keep_going()) break;
         take_step(crew, step, turn);
         if (team.thread == 0) trial.step_done();
       }
