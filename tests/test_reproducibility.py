@@ -45,6 +45,33 @@ def test_weights_that_go_back_to_each_piece_change_no_bit(inputs, batch_size, fr
         assert_identical(results[-1], results[0])
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("clip_norm", [None, 0.1])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case((20, 100, 7), "relu", 240, 40, "adam", "numbers"),
+        Case((9, 70, 1, 90, 12), "tanh", 18, 3, "sgd", "real"),
+        Case((70, 333, 3, 150, 270, 130, 5), "relu", 12, 2, "adam", "real"),
+        Case((300, 20, 191, 445, 76, 4), "sigmoid", 186, 31, "sgd", "numbers"),
+    ],
+    ids=["few outputs", "few rows", "halves of few rows", "halves"],
+)
+def test_a_fit_on_any_team_gives_the_bits_of_single_steps(rng, dtype, case, clip_norm):
+    """A fit works on copies of the weights, with kernels that a single step does not use."""
+    model, x, y = case.make("cpu", dtype, rng)
+    model.optimizer.global_clipnorm = clip_norm
+    rewind = rewinder(model)
+    for rows in np.split(np.arange(len(x)), len(x) // case.batch_size):
+        model.train_on_batch(x[rows], y[rows])
+    expected = model.get_weights()
+    for threads in 1, 2, 3, 16:
+        with cpu_setting(threads=threads):
+            fresh = rewind()
+            fresh.fit(x, y, case.batch_size, verbose=0, shuffle=False)
+        assert_identical(fresh.get_weights(), expected)
+
+
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_unwatched_epochs_equal_watched_ones(shuffle):
     x, y = table(50, 6)

@@ -55,7 +55,13 @@ void copy_transposing(Matrix to, Matrix from, Index rows, Index cols) {
 void copy(const Matrix& to, const Matrix& from, Index rows, Index cols) {
   if (to.col != 1) return copy(to.transposed(), from.transposed(), cols, rows);
   if (from.col == 1) return copy_rows(to, from, rows, cols);
-  if (from.row == 1) return copy_transposing(to, from, rows, cols);
+  if (from.row == 1) {
+    // Hopping from strip to strip would send the prefetcher on into those of another thread.
+    const Index run = from.jump ? kStrip : rows;
+    for (Index i = 0; i < rows; i += run)
+      copy_transposing(to.from(i), from.from(i), least(run, rows - i), cols);
+    return;
+  }
   for (Index i = 0; i < rows; ++i) {
     for (Index j = 0; j < (to.padded ? round_up(cols, kLanes) : cols); ++j) {
       *to.at(i, j) = j < cols ? *from.at(i, j) : 0;

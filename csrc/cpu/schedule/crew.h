@@ -54,10 +54,16 @@ class Crew {
   // For use inside a piece. `cold` says that other threads have read the memory of its results.
   FASTNN_INLINE Crew alone(bool cold = false) const { return {team, workspace, false, cold}; }
 
+  FASTNN_INLINE bool is_shared() const { return shared_; }
+
   // `rider` has one row, and is run along with `job`. On a team, the two have the same columns.
   // Each thread that takes part first makes its own `transposition`, for `job.sparse_a`.
   void multiply(const Job& job, const Job* rider = nullptr,
                 const Transposition* transposition = nullptr) const;
+
+  // Half of the team takes each job, and its rider if that is not null. The second job is the
+  // larger, if they differ.
+  void multiply_both(const Job (&jobs)[2], const Job* const (&riders)[2] = {}) const;
 
   // Calls `work(first, count)` over `total` items that each take about `cycles`.
   template <class Work>
@@ -72,6 +78,11 @@ class Crew {
 
  private:
   Index pieces_for(double cycles) const;
+
+  // A team works on results that are large, or that other threads have read.
+  FASTNN_INLINE bool is_cold(Index size) const {
+    return cold_ && (team.size > 1 || size > 1 << 16);
+  }
 
   const bool shared_, cold_;
 };

@@ -14,6 +14,9 @@ constexpr Index kBlockBytes = 256 << 10;
 // Threads meet a few times in each step, so each needs a microsecond or so of work.
 constexpr double kCyclesPerShare = 5000;
 
+// A side of more than this gives each half at least two cache lines of each row.
+constexpr Index kWidestUnhalved = 64;
+
 Index weight_count(const Plan& plan, const Stage& stage) {
   return stage.kernel == kAbsent
              ? 0
@@ -115,6 +118,21 @@ double pass_cycles(const Plan& plan, int first, int last, Index rows) {
   return cycles;
 }
 
+Halving halving(const Plan& plan, const Layout& layout, int i) {
+  const Stage& stage = plan.stages[i];
+  // A product over entries, or one for an embedding's columns alone, is cut in its own way.
+  const bool is_special = i ? plan.stages[i - 1].kind == StageKind::embedding : layout.uses_entries;
+  if (!layout.has_halves || i < layout.sliced || i >= layout.body ||
+      stage.kind != StageKind::dense || stage.positions > 1 || is_special ||
+      greatest(stage.inputs, stage.outputs) <= kWidestUnhalved) {
+    return Halving::none;
+  }
+  // The first stage needs no gradient at its input, so a cut by its outputs has no shares to add.
+  if (i == 0 && stage.outputs > kWidestUnhalved) return Halving::outputs;
+  if (2 * greatest(stage.inputs, stage.outputs) < 3 * layout.batch) return Halving::none;
+  return stage.inputs > stage.outputs ? Halving::inputs : Halving::outputs;
+}
+
 int threads_for_steps(const Plan& plan, double cycles) {
   // Weights that fit one core's cache stay there from call to call, unless another core uses them.
   const Index bytes = weight_bytes(plan);
@@ -150,6 +168,7 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Objecti
   const double shares = layout.slices ? double(layout.slices)
                         : layout.body ? body / (2 * kCyclesPerShare * layout.body)
                                       : 0;
+  layout.has_halves = shares >= 2;
   const double total = (body + head) * double(ceil_div(examples.count, batch));
   const int available = layout.slices ? threads_for(total) : threads_for_steps(plan, total);
   layout.threads = int(least(available, greatest(layout.pieces, Index(shares))));

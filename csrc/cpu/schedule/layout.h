@@ -2,6 +2,7 @@
 //
 // The *body* is the leading stages, whose weights are large. The team works on one of their
 // products at a time, cut by columns, and each thread keeps its strips of the weights in its cache.
+// Where a batch is smaller than the weights, they are first cut in two (halves.h).
 //
 // A first dense stage with many more inputs than outputs is cut by its inputs instead (slices.h).
 //
@@ -22,6 +23,7 @@ struct Layout {
   Index slices;           // or 0
   int sliced;             // the stages of the body that are in them
   bool stores_gradients;  // until all are known, as clipping needs
+  bool has_halves;        // whether its body is worth sharing, so that `halving` applies
   // These change no result of dense features, so they may depend on the machine and on the data.
   int threads;
   bool gathers_alone;  // whether each thread gathers the whole batch for the body
@@ -41,6 +43,10 @@ struct Layout {
 Layout layout_training(const Plan& plan, const Examples& examples, const Objective& objective,
                        const Training& training);
 Layout layout_inference(const Plan& plan, const Examples& examples);
+
+// The side across which the kernel of stage `i` is cut in two, if it is.
+enum class Halving { none, inputs, outputs };
+Halving halving(const Plan& plan, const Layout& layout, int i);
 
 // The threads for a call of about `cycles`, where the weights change from each call to the next.
 int threads_for_steps(const Plan& plan, double cycles);

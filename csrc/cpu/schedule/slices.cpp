@@ -80,7 +80,7 @@ Slices::Slices(Arena& arena, const Plan& plan, const Weights* weights, const Exa
     last.outputs = dense.outputs;
     last.activation = Activation::linear;
     last.bias = bias_of(s);
-    slice.weights[last.kernel] = weights[last.kernel].part(first, width);
+    slice.weights[last.kernel] = weights[last.kernel].part(first, 0, width, dense.outputs);
     if (last.bias != kAbsent) slice.weights[last.bias] = weights[last.bias];
     if (offsets_) {
       last.bias = last.kernel + 1;

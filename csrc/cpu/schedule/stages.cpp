@@ -1,54 +1,11 @@
 #include "cpu/schedule/stages.h"
 
-#include "cpu/kernels/embedding.h"
 #include "cpu/kernels/rows.h"
+#include "cpu/schedule/dense.h"
+#include "cpu/schedule/stage_rows.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
-
-constexpr Buffers kNoInput{};
-
-// No gradient is needed before the first stage that learns.
-bool learns_before(const Plan& plan, int stage) {
-  return stage > 0 && (plan.stages[stage - 1].learns() || learns_before(plan, stage - 1));
-}
-
-// One stage's matrices for some examples, with a row for each position.
-struct Rows {
-  const Stage& stage;
-  const Plan& plan;
-  const Weights* weights;
-  Origin origin;
-  Index count, inputs, outputs;
-  Matrix x, y, delta, below;
-
-  FASTNN_INLINE Rows(const Stages& stages, const Buffers& buffers, int i, Index first,
-                     Index examples)
-      : stage(stages.plan.stages[i]),
-        plan(stages.plan),
-        weights(stages.weights),
-        origin(buffers.origin),
-        count(examples),
-        inputs(stage.inputs),
-        outputs(stage.outputs),
-        x(buffers.values[i].from(first)),
-        y(buffers.values[i + 1].from(first)) {
-    origin.row += first;
-    if (buffers.deltas) {
-      delta = buffers.deltas[i + 1].from(first);
-      below = buffers.deltas[i].from(first);
-    }
-    if (stage.positions == 1) return;
-    count *= stage.positions;
-    x.row = below.row = inputs /= stage.positions;
-    y.row = delta.row = outputs /= stage.positions;
-  }
-
-  FASTNN_INLINE const Real* values_of(int parameter) const {
-    return parameter == kAbsent ? nullptr : weights[parameter].value.data;
-  }
-  Embedding embedding() const { return {stage, plan.parameters[stage.kernel]}; }
-};
 
 // Returns whether the stage could take its input.
 bool forward_rows(const Rows& r, Real* scratch) {
@@ -111,55 +68,6 @@ void backward_rows(const Rows& r) {
   }
 }
 
-// `user` is the stage before, if its parameters are all that this gradient is for.
-void dense_input_gradient(const Crew& crew, const Rows& r, Activation before, const Stage* user) {
-  const bool dots =
-      (r.count <= kFewRows && r.outputs > 2 * kLanes) || is_narrow(r.inputs, r.outputs);
-  const Job job{
-      .a = r.delta,
-      .b = r.weights[r.stage.kernel].value.transposed(),
-      .rows = r.count,
-      .cols = r.inputs,
-      .depth = r.outputs,
-      .method = dots ? Method::dots : Method::tiles,
-      .epilogue = {.kind = Finish::slope, .out = r.below, .activation = before, .other = r.x},
-      .may_skip_zeros = true};
-  if (!user || user->kind != StageKind::embedding || r.stage.positions > 1)
-    return crew.multiply(job);
-  const auto [first, end] = Embedding(*user, r.plan.parameters[user->kernel]).vector_columns();
-  const Index start = first / kStrip * kStrip;
-  crew.multiply(job.part(0, start, r.count, end - start));
-}
-
-// `input` holds the sparse form of x, if there is one.
-void dense_gradients(const Crew& crew, const Rows& r, const Buffers& input, const Sink& sink) {
-  const bool has_bias = r.stage.bias != kAbsent, flip = r.weights[r.stage.kernel].is_transposed();
-  const Job sums = column_sums_job(r.delta, r.count, r.outputs, [&]() FASTNN_LAMBDA {
-    return has_bias ? sink.epilogue(r.weights, r.stage.bias) : Epilogue{};
-  });
-  const Job job{.a = (flip ? r.delta : r.x).transposed(),
-                .b = flip ? r.x : r.delta,
-                .rows = flip ? r.outputs : r.inputs,
-                .cols = flip ? r.inputs : r.outputs,
-                .depth = r.count,
-                .method = Method::tiles,
-                .epilogue = sink.epilogue(r.weights, r.stage.kernel),
-                .sparse_a = input.sparse_transposed.rows,
-                .density = input.density,
-                .may_skip_zeros = true};
-  const SparseRow* const entries = input.sparse_input.rows;
-  if (entries && input.scatters && job.epilogue.is_plain_descent()) {
-    const double cycles = input.density * double(r.count) * (30 + double(r.outputs) / 4);
-    crew.each_span(r.inputs, cycles, 1, [&](Index first, Index count) {
-      scatter(entries, r.count, r.delta, r.outputs, job.epilogue, first, first + count);
-      if (has_bias && first == 0) multiply(sums, crew.workspace);
-    });
-    return;
-  }
-  const Transposition transposition{entries, input.sparse_transposed};
-  crew.multiply(job, has_bias ? &sums : nullptr, entries ? &transposition : nullptr);
-}
-
 void other_gradients(const Crew& crew, const Rows& r, const Sink& sink) {
   const Epilogue kernel = sink.epilogue(r.weights, r.stage.kernel);
   if (r.stage.kind == StageKind::affine) {
@@ -201,26 +109,14 @@ Buffers make_buffers(Arena& arena, const Plan& plan, int first, int last, Index 
 void Stages::forward(const Crew& crew, const Buffers& buffers, Index rows) const {
   for (int i = first; i < last; ++i) {
     const Stage& stage = plan.stages[i];
-    if (stage.kind != StageKind::dense) {
-      crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
-        if (!forward_rows({*this, buffers, i, start, count}, crew.workspace.scratch))
-          crew.team.stop(Status::bad_features);
-      });
+    if (stage.kind == StageKind::dense) {
+      dense_forward(crew, *this, buffers, i, rows);
       continue;
     }
-    const Rows r(*this, buffers, i, 0, rows);
-    // The method does not depend on `rows`, so a row's output is the same in any batch.
-    crew.multiply(
-        {.a = r.x,
-         .b = weights[stage.kernel].value,
-         .rows = r.count,
-         .cols = r.outputs,
-         .depth = r.inputs,
-         .method = is_narrow(r.outputs, r.inputs) ? Method::dots : Method::tiles,
-         .epilogue = {.out = r.y, .activation = stage.activation, .bias = r.values_of(stage.bias)},
-         .sparse_a = i == 0 ? buffers.sparse_input.rows : nullptr,
-         .density = buffers.density,
-         .may_skip_zeros = true});
+    crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
+      if (!forward_rows({*this, buffers, i, start, count}, crew.workspace.scratch))
+        crew.team.stop(Status::bad_features);
+    });
   }
 }
 
@@ -228,24 +124,25 @@ void Stages::backward(const Crew& crew, const Buffers& buffers, Index rows,
                       const Sink& sink) const {
   for (int i = last - 1; i >= first && buffers.deltas[i + 1]; --i) {
     const Stage& stage = plan.stages[i];
+    if (stage.kind == StageKind::dense) {
+      dense_backward(crew, *this, buffers, i, rows, sink);
+      continue;
+    }
     const Rows r(*this, buffers, i, 0, rows);
-    const Activation before = i ? plan.stages[i - 1].activation : Activation::linear;
-    // The input's gradient reads the kernel, so it comes before the update.
-    if (r.below && stage.kind == StageKind::dense) {
-      // The delta before a head's first is absent too, although the body may go on to compute it.
-      const bool ends_there = i > 0 && !buffers.deltas[i - 1] && !learns_before(plan, i - 1);
-      dense_input_gradient(crew, r, before, ends_there ? &stage - 1 : nullptr);
-    } else if (r.below) {
+    if (r.below) {
       crew.each_span(rows, forward_cycles(stage), 1, [&](Index start, Index count) {
         const Rows part(*this, buffers, i, start, count);
         backward_rows(part);
-        apply_slope(before, part.x, part.below, part.below, part.count, part.inputs);
+        apply_slope(activation_before(plan, i), part.x, part.below, part.below, part.count,
+                    part.inputs);
       });
     }
-    if (!stage.learns()) continue;
-    stage.kind == StageKind::dense ? dense_gradients(crew, r, i == 0 ? buffers : kNoInput, sink)
-                                   : other_gradients(crew, r, sink);
+    if (stage.learns()) other_gradients(crew, r, sink);
   }
+}
+
+bool learns_before(const Plan& plan, int stage) {
+  return stage > 0 && (plan.stages[stage - 1].learns() || learns_before(plan, stage - 1));
 }
 
 void apply_slope(Activation activation, const Matrix& y, const Matrix& gradient, const Matrix& out,

@@ -35,6 +35,14 @@ struct Stages {
   void backward(const Crew& crew, const Buffers& buffers, Index rows, const Sink& sink) const;
 };
 
+// No gradient is needed before the first stage that learns.
+bool learns_before(const Plan& plan, int stage);
+
+// The one that gave a stage's input.
+FASTNN_INLINE Activation activation_before(const Plan& plan, int stage) {
+  return stage ? plan.stages[stage - 1].activation : Activation::linear;
+}
+
 // out = gradient * the slope of `activation`, whose output was `y`.
 void apply_slope(Activation activation, const Matrix& y, const Matrix& gradient, const Matrix& out,
                  Index rows, Index cols);

@@ -19,7 +19,7 @@ double sum_in_order(const double* terms, Index count) {
 
 struct Survey::Patch {
   const Weights& weights;
-  int parameter;
+  int entry;
   Index number, i, j, rows, cols;
 
   // Calls `body(offset, lanes, turn)` for each vector. The offset is from a matrix's start, and
@@ -61,8 +61,8 @@ Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Lay
   for (int i = plan.stage_count - 1; i >= layout.body && layout.pieces == 1; --i) {
     if (plan.stages[i].kernel != kAbsent) first_unshared_ = plan.stages[i].kernel;
   }
-  for (int p = 0; p < count_; ++p) {
-    const Weights& w = weights[p];
+  for (int entry = 0; entry < 2 * count_; ++entry) {
+    const Weights& w = weights[entry];
     has_penalties_ |= bool(w.penalty);
     patches_ += ceil_div(w.stored_rows(), kPatchRows) * ceil_div(w.stored_cols(), patch_cols(w));
   }
@@ -75,19 +75,21 @@ Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Lay
 template <class Work>
 void Survey::each_patch(const Team& team, Index part, const Work& work) const {
   Index first = 0;
-  for (int p = 0; p < count_; ++p) {
-    const Weights& w = weights_[p];
+  for (int entry = 0; entry < 2 * count_; ++entry) {
+    const Weights& w = weights_[entry];
+    const int p = entry % count_;
+    if (!w.rows) continue;
     const Index rows = w.stored_rows(), cols = w.stored_cols(), width = patch_cols(w);
     const Index down = ceil_div(rows, kPatchRows), across = ceil_div(cols, width);
     const bool by_columns =
         (first_by_columns_ <= p && p < end_by_columns_) || (w.is_transposed() && w.value.jump);
     const Index lines = by_columns ? across : down, each = by_columns ? down : across;
     const Span span =
-        p < first_unshared_ ? Span(lines, part, team.size) : Span(part ? 0 : lines, 0, 1);
+        p < first_unshared_ ? w.share(lines, part, team.size) : Span(part ? 0 : lines, 0, 1);
     for (Index n = span.first * each; n < (span.first + span.count) * each; ++n) {
       const Index i = (by_columns ? n % down : n / across) * kPatchRows;
       const Index j = (by_columns ? n / down : n % across) * width;
-      work(Patch{w, p, first + n, i, j, least(kPatchRows, rows - i), least(width, cols - j)});
+      work(Patch{w, entry, first + n, i, j, least(kPatchRows, rows - i), least(width, cols - j)});
     }
     first += down * across;
   }
@@ -152,7 +154,7 @@ void Survey::clip_and_update(Team& team, double limit, const Sink& update, Index
     each_patch(team, part, [&](const Patch& patch) {
       if (patch.weights.frozen) return;
       const Matrix gradient = patch.weights.stored(patch.weights.gradient);
-      finish(scaled.epilogue(weights_, patch.parameter), patch.i, patch.j,
+      finish(scaled.epilogue(weights_, patch.entry), patch.i, patch.j,
              gradient.at(patch.i, patch.j), gradient.row, patch.rows, patch.cols);
     });
   });

@@ -3,9 +3,12 @@
 
 #include "cpu/arena.h"
 #include "cpu/kernels/epilogue.h"
+#include "cpu/schedule/crew.h"
 #include "plan/plan.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
+
+enum class Portion { whole, first_half, second_half };
 
 // `value` may be stored transposed, or in strips. An embedding's kernel counts as one long row.
 struct Weights {
@@ -14,6 +17,10 @@ struct Weights {
   Penalty penalty;
   bool frozen;
   Real *slots[kMaxSlots], *gradient;  // optional, and laid out like `value`
+  // For halves.h. A second half follows its first by the plan's count of parameters.
+  Portion portion;
+  Index top, left;  // where it starts in the parameter
+  Matrix sums;      // room for its share of a product
 
   FASTNN_INLINE bool is_transposed() const { return value.col != 1; }
 
@@ -26,11 +33,14 @@ struct Weights {
   FASTNN_INLINE Index stored_rows() const { return is_transposed() ? cols : rows; }
   FASTNN_INLINE Index stored_cols() const { return is_transposed() ? rows : cols; }
 
-  // `count` rows from `first`.
-  Weights part(Index first, Index count) const;
+  // The block from (i, j) on, where `j` starts a strip if there are jumps.
+  Weights part(Index i, Index j, Index rows, Index cols) const;
+
+  // What one of `parts` threads keeps of `total` items, which are cut at multiples of `unit`.
+  Span share(Index total, Index part, Index parts, Index unit = 1) const;
 };
 
-// The plan's parameters, where they are.
+// The plan's parameters, where they are, and then as many empty second halves.
 Weights* view_weights(Arena& arena, const Plan& plan);
 
 // Where gradients go: into the optimizer, or stored in or added to matrices.

@@ -8,8 +8,6 @@ namespace {
 // Copying in and out costs about as much as one step on a small batch.
 constexpr Index kUsesWorthCopying = 4;
 
-enum class Order { rows, strips, transposed, transposed_strips };
-
 // Gives `weights` new memory in that order, for its value and `extras` more such arrays. Returns
 // the size of one.
 Index rearrange(Arena& arena, Weights& weights, Order order, int extras) {
@@ -30,13 +28,16 @@ Index rearrange(Arena& arena, Weights& weights, Order order, int extras) {
   return size;
 }
 
+bool is_better_transposed(const Tensor& kernel, const Layout& layout) {
+  // A gradient's norm is summed in the order of its rows, which must be the same in a short call.
+  return is_narrow(kernel.cols, kernel.rows) && !layout.stores_gradients;
+}
+
 Order kernel_order(const Plan& plan, int i, const Layout& layout, bool training) {
   const Stage& stage = plan.stages[i];
   if (stage.kind != StageKind::dense) return Order::rows;
-  const Tensor& kernel = plan.parameters[stage.kernel];
-  // A gradient's norm is summed in the order of its rows, which must be the same in a short call.
-  const bool narrow = is_narrow(kernel.cols, kernel.rows) && !(i == 0 && layout.uses_entries) &&
-                      !layout.stores_gradients;
+  const bool narrow = is_better_transposed(plan.parameters[stage.kernel], layout) &&
+                      !(i == 0 && layout.uses_entries);
   // The team cuts a body's gradient by strips. A head's is summed, which needs plain rows.
   if (training && i < layout.body)
     return narrow && i < layout.sliced ? Order::transposed_strips : Order::strips;
@@ -52,21 +53,48 @@ WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training* training,
       slots_(training ? slot_count(training->optimizer.rule) : 0),
       weights_(view_weights(arena, plan)),
       has_copies_(uses >= kUsesWorthCopying) {
-  const auto prepare = [&](int p, Order order, bool is_copy) {
-    Weights& w = weights_[p];
-    const int slots = w.frozen ? 0 : slots_;
-    const Index size = is_copy ? rearrange(arena, w, order, slots) : w.rows * w.cols;
-    for (int s = 0; s < slots; ++s) {
-      w.slots[s] = is_copy ? w.value.data + (1 + s) * size : view(training->slots[s][p]).data;
-    }
-    if (layout.stores_gradients && !w.frozen) w.gradient = arena.take<Real>(size);
-  };
   for (int i = 0; i < plan.stage_count; ++i) {
     const Stage& stage = plan.stages[i];
     const bool is_copy = has_copies_ && stage.kind != StageKind::embedding;
-    if (stage.kernel != kAbsent)
-      prepare(stage.kernel, kernel_order(plan, i, layout, training), is_copy);
-    if (stage.bias != kAbsent) prepare(stage.bias, Order::rows, is_copy);
+    if (const Halving cut = halving(plan, layout, i); cut != Halving::none) {
+      prepare_halves(arena, layout, i, cut);
+    } else if (stage.kernel != kAbsent) {
+      prepare(arena, layout, stage.kernel, kernel_order(plan, i, layout, training), is_copy);
+    }
+    if (stage.bias != kAbsent) prepare(arena, layout, stage.bias, Order::rows, is_copy);
+  }
+}
+
+void WorkingSet::prepare(Arena& arena, const Layout& layout, int entry, Order order, bool is_copy) {
+  Weights& w = weights_[entry];
+  const int slots = w.frozen ? 0 : slots_;
+  const Index size = is_copy ? rearrange(arena, w, order, slots) : w.rows * w.cols;
+  for (int s = 0; s < slots; ++s) {
+    w.slots[s] = is_copy ? w.value.data + (1 + s) * size : view(training_->slots[s][entry]).data;
+  }
+  if (layout.stores_gradients && !w.frozen) w.gradient = arena.take<Real>(size);
+}
+
+void WorkingSet::prepare_halves(Arena& arena, const Layout& layout, int i, Halving cut) {
+  const int p = plan_.stages[i].kernel;
+  if (!has_copies_) prepare(arena, layout, p, Order::rows, false);
+  const Weights whole = weights_[p];
+  const bool by_inputs = cut == Halving::inputs;
+  const Order order =
+      is_better_transposed(plan_.parameters[p], layout) ? Order::transposed : Order::strips;
+  const Index stride = padded_stride(by_inputs ? whole.cols : whole.rows);
+  const Index spacing = layout.batch * stride + kThreadGap;
+  Real* const sums = by_inputs || i > 0 ? arena.take<Real>(2 * spacing) : nullptr;
+  for (int half = 0; half < 2; ++half) {
+    const int entry = p + half * plan_.parameter_count;
+    const Span span(by_inputs ? whole.rows : whole.cols, half, 2, kLineLength);
+    Weights& w = weights_[entry] = by_inputs ? whole.part(span.first, 0, span.count, whole.cols)
+                                             : whole.part(0, span.first, whole.rows, span.count);
+    w.portion = half ? Portion::second_half : Portion::first_half;
+    if (sums) w.sums = {sums + half * spacing, stride, 1, 0, true};
+    if (!has_copies_) continue;
+    prepare(arena, layout, entry, order, true);
+    arena.take<Real>(kThreadGap);
   }
 }
 
@@ -92,15 +120,17 @@ void WorkingSet::store(const Crew& crew) const {
 void WorkingSet::transfer(const Crew& crew, bool to_caller) const {
   const Index parts = crew.team.size;
   crew.team.each(parts, [&](Index part) {
-    for (int p = 0; p < plan_.parameter_count; ++p) {
-      const Span cols(plan_.parameters[p].cols, part, parts, kStrip);
+    for (int entry = 0; entry < 2 * plan_.parameter_count; ++entry) {
+      const Weights& w = weights_[entry];
+      const int p = entry % plan_.parameter_count;
+      const Span cols = w.share(w.cols, part, parts, kStrip);
       const auto move = [&](const Tensor& tensor, Real* data) {
-        Matrix own = weights_[p].value;
+        Matrix own = w.value;
         own.data = data;
-        const Matrix theirs = view(tensor).from(0, cols.first), ours = own.from(0, cols.first);
-        copy(to_caller ? theirs : ours, to_caller ? ours : theirs, tensor.rows, cols.count);
+        const Matrix theirs = view(tensor).from(w.top, w.left + cols.first);
+        const Matrix ours = own.from(0, cols.first);
+        copy(to_caller ? theirs : ours, to_caller ? ours : theirs, w.rows, cols.count);
       };
-      const Weights& w = weights_[p];
       if (cols.count == 0 || w.value.data == plan_.parameters[p].data || (w.frozen && to_caller))
         continue;
       move(plan_.parameters[p], w.value.data);

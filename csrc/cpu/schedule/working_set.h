@@ -10,6 +10,8 @@
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
+enum class Order { rows, strips, transposed, transposed_strips };
+
 class WorkingSet {
  public:
   // `training` is null for inference. Each thread will read the weights about `uses` times.
@@ -26,6 +28,9 @@ class WorkingSet {
   void store(const Crew& crew) const;
 
  private:
+  // Gives an entry its slots and its gradient, and if `is_copy` new memory in that order.
+  void prepare(Arena& arena, const Layout& layout, int entry, Order order, bool is_copy);
+  void prepare_halves(Arena& arena, const Layout& layout, int stage, Halving cut);
   void transfer(const Crew& crew, bool to_caller) const;
 
   const Plan& plan_;
