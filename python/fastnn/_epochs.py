@@ -38,9 +38,16 @@ class History:
 
     def __getstate__(self) -> dict[str, Any]:
         """Takes the lists in one call, which a fit on another thread cannot split."""
-        parts = self.epoch, self.validation_epoch, self.history
-        epoch, validated, names, *lists = list(map(list, chain(parts, self.history.values())))
-        history = {name: values for name, values in zip(names, lists, strict=True) if values}
+        parts = self.epoch, self.validation_epoch, self.history.items()
+        lists = filter(list.__instancecheck__, self.history.values())  # users add other values too
+        taken: list[list[Any]] = list(map(list, chain(parts, lists)))
+        epoch, validated, items, *copies = taken
+        history = {}
+        for name, value in items:
+            if not isinstance(value, list):
+                history[name] = value
+            elif values := copies.pop(0):  # empty while its first epoch is being recorded
+                history[name] = values
         return {**vars(self), "epoch": epoch, "validation_epoch": validated, "history": history}
 
     def _record(self, epoch: int, logs: Scores) -> None:
