@@ -169,3 +169,10 @@ def test_a_loss_as_a_metric_leaves_out_the_penalties(device, rng):
     assert history["loss"] + history["binary_crossentropy"] == pytest.approx(expected, 1e-12)
     with pytest.raises(ValueError, match="same loss"):
         model.compile("sgd", "mse", ["binary_crossentropy"])
+
+
+def test_a_mean_is_finite_though_the_sum_over_its_rows_would_overflow():
+    model = nn.Sequential([nn.Input(2), nn.Dense(40)])
+    model.compile("sgd", "mse")
+    loss = model.evaluate(np.zeros((16, 2)), np.full((16, 40), 1e18), verbose=0)
+    assert loss == pytest.approx(1e36, rel=1e-5)

@@ -72,6 +72,25 @@ def test_a_fit_on_any_team_gives_the_bits_of_single_steps(rng, dtype, case, clip
         assert_identical(fresh.get_weights(), expected)
 
 
+@pytest.mark.parametrize("widths", [(40, 150, 150, 3), (784, 128, 10), (54, 100, 7)])
+@pytest.mark.parametrize("batch_size", [32, 256])
+def test_a_short_last_batch_gives_the_same_bits_in_a_call_of_its_own(rng, widths, batch_size):
+    case = Case(widths, "tanh", batch_size + 2, batch_size, "adam", "real")
+    model, x, y = case.make("cpu", "float32", rng)
+    rewind, options = rewinder(model), {"verbose": 0, "shuffle": False}
+    model.fit(x, y, batch_size, **options)
+    expected, fresh = model.get_weights(), rewind()
+    fresh.fit(x, y, batch_size, epochs=2, steps_per_epoch=1, **options)
+    assert_identical(fresh.get_weights(), expected)
+
+
+def test_a_copy_keeps_what_the_user_added_to_the_history():
+    model, added = classifier(), {"best": 3, "name": "adam", "none": None, "more": {"a": 1}}
+    history = model.fit(*table(), verbose=0).history
+    history.update(added, rates=[0.1])
+    assert copy.deepcopy(model).history.history == history
+
+
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_unwatched_epochs_equal_watched_ones(shuffle):
     x, y = table(50, 6)

@@ -12,9 +12,9 @@ namespace fastnn::cpu::FASTNN_BUILD {
 class RowNumbers {
  public:
   Index first, count;
-  const Index* rows;
+  const Index* rows;  // which lie inside this object
 
-  // Makes these the rows at `count` positions from `first`.
+  // Makes these the rows at `wanted` positions from `position`.
   FASTNN_INLINE void find(const Examples& examples, Index position, Index wanted) {
     if (position < start_ || position + wanted > end_) work_out(examples, position, wanted);
     first = position;

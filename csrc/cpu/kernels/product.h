@@ -27,7 +27,7 @@ struct Job {
   double density = 1;                   // of `sparse_a`, roughly
   bool may_skip_zeros = false;          // those of `a`, although zero times infinity is NaN
 
-  // `j` starts a strip.
+  // `j` starts a strip, if there are jumps.
   Job part(Index i, Index j, Index rows, Index cols) const;
 
   // A rough time on one core.

@@ -102,10 +102,8 @@ Scores measure(const Objective& objective, bool by_entry, const Matrix& x, const
 template <class Formula>
 double elementwise_loss(Formula formula, const Matrix& x, const Targets& targets,
                         const Matrix& gradient, Real scale, Index rows, Index cols) {
-  constexpr int kLinesTogether = 16;
-  double total = 0;
-  Vec pending = 0;
-  Index lines = 0;
+  typedef double Totals __attribute__((vector_size(kLanes * sizeof(double))));
+  Totals totals{};
   const auto add_line = [&](const auto& line, const Real* outputs, const Real* values,
                             Real* out) FASTNN_LAMBDA {
     const Vec weight = line.spread(targets.weights, 1), factor = weight * scale;
@@ -114,15 +112,14 @@ double elementwise_loss(Formula formula, const Matrix& x, const Targets& targets
       if (out) lanes.store(out + i, formula.gradient(output, target) * factor);
       return formula.value(output, target);
     });
-    pending = pending + line.in_rows(math::weighted(weight, loss));
-    if (++lines % kLinesTogether) return;
-    total += sum_lanes(pending).v[0];
-    pending = 0;
+    totals += __builtin_convertvector(line.in_rows(math::weighted(weight, loss)).v, Totals);
   };
   // Transposing padded rows takes longer than a formula with no logarithm.
   const bool is_quick = x.padded && !Formula::kBinary && !std::is_same_v<Formula, math::Poisson>;
   each_line(x, targets.values, gradient, rows, cols, add_line, is_quick ? 0 : kNarrowLine);
-  return total + sum_lanes(pending).v[0];
+  double total = 0;
+  for (int lane = 0; lane < least(kLanes, is_quick ? cols : kLanes); ++lane) total += totals[lane];
+  return total;
 }
 
 }  // namespace

@@ -100,7 +100,7 @@ void dense_forward(const Crew& crew, const Stages& stages, const Buffers& buffer
                    Index rows) {
   const Rows r(stages, buffers, i, 0, rows);
   const Stage& stage = r.stage;
-  // The method does not depend on the rows, so a row's output is the same in any batch.
+  // The method does not depend on the rows, so a row's prediction is the same in any batch.
   const Job job{
       .a = r.x,
       .b = r.weights[stage.kernel].value,

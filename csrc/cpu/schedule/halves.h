@@ -1,8 +1,8 @@
 // A kernel of the body that is kept as two halves, each in memory of its own.
 //
 // Each half of the team keeps one of them in all three products, so weights never pass between the
-// two. The product that sums across the cut gets a share from each half, and these are added. The
-// cut goes across the longer side, which makes the shares small.
+// two. The product that sums across the cut gets a share from each half, and these are added.
+// layout.h chooses the cut that makes the shares small.
 #pragma once
 
 #include "cpu/schedule/crew.h"

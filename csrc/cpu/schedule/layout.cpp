@@ -129,7 +129,7 @@ Halving halving(const Plan& plan, const Layout& layout, int i) {
   }
   // The first stage needs no gradient at its input, so a cut by its outputs has no shares to add.
   if (i == 0 && stage.outputs > kWidestUnhalved) return Halving::outputs;
-  if (2 * greatest(stage.inputs, stage.outputs) < 3 * layout.batch) return Halving::none;
+  if (2 * greatest(stage.inputs, stage.outputs) < 3 * layout.full_batch) return Halving::none;
   return stage.inputs > stage.outputs ? Halving::inputs : Halving::outputs;
 }
 
@@ -141,9 +141,10 @@ int threads_for_steps(const Plan& plan, double cycles) {
 
 Layout layout_training(const Plan& plan, const Examples& examples, const Objective& objective,
                        const Training& training) {
-  const Index batch = training.batch_size;
+  const Index batch = least(training.full_batch_size, Index(1) << 32);  // so that nothing overflows
   // The caller's own loss needs the whole batch, so no block can go on to its backward pass.
   Layout layout{objective.loss == Loss::own ? plan.stage_count : body_size(plan, batch), batch, 1};
+  layout.full_batch = batch;
   layout.stores_gradients = training.clip_norm > 0;
   consider_slices(layout, plan, examples);
   // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
@@ -169,6 +170,7 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Objecti
                         : layout.body ? body / (2 * kCyclesPerShare * layout.body)
                                       : 0;
   layout.has_halves = shares >= 2;
+  layout.is_brief = body + head < 1e5 && objective.loss != Loss::own;
   const double total = (body + head) * double(ceil_div(examples.count, batch));
   const int available = layout.slices ? threads_for(total) : threads_for_steps(plan, total);
   layout.threads = int(least(available, greatest(layout.pieces, Index(shares))));
@@ -178,6 +180,7 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Objecti
                          first.kind == StageKind::dense && first.positions == 1 &&
                          first.outputs >= layout.threads * kStrip && batch <= kGatherRows &&
                          batch * first.inputs * Index(sizeof(Real)) <= kCoreCacheBytes;
+  layout.batch = training.batch_size;
   return layout;
 }
 

@@ -2,7 +2,7 @@
 //
 // The *body* is the leading stages, whose weights are large. The team works on one of their
 // products at a time, cut by columns, and each thread keeps its strips of the weights in its cache.
-// Where a batch is smaller than the weights, they are first cut in two (halves.h).
+// In training, most of its kernels are first cut in two (halves.h).
 //
 // A first dense stage with many more inputs than outputs is cut by its inputs instead (slices.h).
 //
@@ -16,16 +16,18 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 
 struct Layout {
-  int body;  // the number of stages in it
-  Index batch;
+  int body;     // the number of stages in it
+  Index batch;  // the most rows in one
   Index pieces;
   Index block;            // the most rows in one
   Index slices;           // or 0
   int sliced;             // the stages of the body that are in them
   bool stores_gradients;  // until all are known, as clipping needs
+  Index full_batch;       // as Training::full_batch_size, which all of these go by
   bool has_halves;        // whether its body is worth sharing, so that `halving` applies
   // These change no result of dense features, so they may depend on the machine and on the data.
   int threads;
+  bool is_brief;       // whether a step takes only microseconds
   bool gathers_alone;  // whether each thread gathers the whole batch for the body
   bool uses_entries;   // of compressed features, which are otherwise expanded
   double density;      // of those

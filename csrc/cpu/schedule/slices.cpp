@@ -63,7 +63,7 @@ Slices::Slices(Arena& arena, const Plan& plan, const Weights* weights, const Exa
   const Stage& dense = plan.stages[stages_ - 1];
   Stage* stages;
   Plan whole = first_stages(arena, plan, stages_, stages);
-  if (layout.head_sums_slices() && layout.batch >= kFewestRowsForOffsets)
+  if (layout.head_sums_slices() && layout.full_batch >= kFewestRowsForOffsets)
     offsets_ = take_offsets(arena, whole, stages, stages_ - 1);
   const Index rows = layout.batch + 1;
   spacing_ = rows * padded_stride(dense.outputs) + kThreadGap;

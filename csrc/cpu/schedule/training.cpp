@@ -70,10 +70,9 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
   };
 
   Status status = Status::ok;
-  const double cycles = 3 * pass_cycles(plan, 0, plan.stage_count, batch);
-  ThreadTrial trial(layout.threads, steps, cycles);
+  ThreadTrial trial(layout.threads, steps, 3 * pass_cycles(plan, 0, plan.stage_count, batch));
   // Answering the caller reads the clock, which is slow beside the shortest steps.
-  const Index unchecked = cycles < 1e5 && !has_own_loss ? 7 : 0;
+  const Index unchecked = layout.is_brief ? 7 : 0;
   while (status == Status::ok && trial.next_stretch()) {
     status = run_team({trial.threads, true, &context}, [&](Team& team) {
       Workspace workspace(pass.scratch(team));
