@@ -22,7 +22,7 @@ struct Linear {
 struct Relu {
   template <class V>
   static FASTNN_INLINE V value(V x) {
-    return select(x < V(0), V(0), x);
+    return max(V(0), x);
   }
   template <class V>
   static FASTNN_INLINE V slope(V y) {

@@ -31,6 +31,12 @@ FASTNN_INLINE T select(bool condition, T yes, T no) {
   return condition ? yes : no;
 }
 
+// NaN where `x` is NaN.
+template <class T>
+FASTNN_INLINE T max(T bound, T x) {
+  return x < bound ? bound : x;
+}
+
 FASTNN_INLINE float exp(float x) { return ::expf(x); }
 FASTNN_INLINE float log(float x) { return ::logf(x); }
 FASTNN_INLINE float tanh(float x) { return ::tanhf(x); }

@@ -13,61 +13,63 @@ constexpr double kLn2 = 0.693147180559945309417;
 // Adding this to a small number rounds it to an integer, which then sits in the low bits.
 constexpr Real kRounder = Real(3) * Real(Int(1) << (kFractionBits - 1));
 
-// The sum of `coefficient(i) * x^i` for i below kTerms, which is even. Taking the terms in pairs
-// halves the chain of dependent operations.
+// The sum of `coefficient(i) * x^i` for i below kTerms. Taking the terms in pairs halves the chain
+// of dependent operations.
 template <int kTerms, class Coefficient>
 FASTNN_INLINE Vec polynomial(Vec x, Coefficient) {
   const Vec square = x * x;
-  Vec sum;
+  Vec sum = Real(Coefficient{}(kTerms - 1));
   unrolled<kTerms / 2>([&](auto i) FASTNN_LAMBDA {
-    constexpr int kPower = kTerms - 2 - 2 * decltype(i)::value;
+    constexpr int kPower = 2 * (kTerms / 2 - 1 - decltype(i)::value);
     constexpr Real even = Real(Coefficient{}(kPower)), odd = Real(Coefficient{}(kPower + 1));
     const Vec pair = fma(x, odd, even);
-    sum = i == 0 ? pair : fma(sum, square, pair);
+    sum = kPower + 2 == kTerms ? pair : fma(sum, square, pair);
   });
   return sum;
 }
 
 // exp(x) = 2^n * (1 + excess), where n is the integer nearest to x / ln 2.
 struct Exponential {
-  Bits n;  // in the low bits
+  Vec power;  // 2^(n + shift): zero just below the normal exponents, and infinity just above them
   Vec excess;
 
-  FASTNN_INLINE explicit Exponential(Vec x) {
+  FASTNN_INLINE Exponential(Vec x, Int shift) {
     // ln 2 in two parts. The first is short, so that its product with n is exact.
     constexpr Real kHigh = Real(355) / 512, kLow = Real(-2.12194440054690582768e-4);
-    const Vec shifted = fma(x, Real(1 / kLn2), kRounder);
-    const Vec whole = shifted - kRounder;
+    const Real rounder = kRounder + Real(kExponentBias + shift);
+    const Vec shifted = fma(x, Real(1 / kLn2), rounder);
+    const Vec whole = shifted - rounder;
     const Vec r = fma(whole, -kLow, fma(whole, -kHigh, x));
-    // Taylor's series. As |r| <= ln 2 / 2, the first term left out is below epsilon / 7.
-    const Vec tail = polynomial<kIsFloat ? 6 : 12>(r, [](int i) {
-      double factorial = 1;
-      for (int k = 2; k <= i + 2; ++k) factorial *= k;
-      return 1 / factorial;
+    // Interpolates (exp r - 1 - r) / r^2 at the Chebyshev nodes of |r| <= ln 2 / 2, which leaves
+    // the excess right to epsilon / 5.
+    const Vec tail = polynomial<kIsFloat ? 5 : 10>(r, [](int i) {
+      constexpr double kFloat[] = {0.5, 0.16666576845993977, 0.04166655443768594,
+                                   0.008363202971575855, 0.0013926213466332444};
+      constexpr double kDouble[] = {0.5000000000000001,     0.16666666666666669,
+                                    0.04166666666662399,    0.008333333333330051,
+                                    0.0013888888917281794,  0.00019841269863105968,
+                                    2.480152119021773e-05,  2.7557268378684192e-06,
+                                    2.7620138719733994e-07, 2.5100424157005067e-08};
+      return kIsFloat ? kFloat[i] : kDouble[i];
     });
-    n = Bits(shifted.v);
+    power = Reals(Bits(shifted.v) << kFractionBits);
     excess = fma(r * r, tail, r);
-  }
-
-  // 2^(n + shift): zero just below the normal exponents, and infinity just above them.
-  FASTNN_INLINE Vec power(Int shift) const {
-    return Reals((n + Bits(Ints{} + (kExponentBias + shift))) << kFractionBits);
   }
 };
 
 // Error at most 1. Results below 1.5 times the smallest normal number may be 0.
 FASTNN_INLINE Vec exp(Vec x) {
+  // 2^n itself can overflow where the result does not.
   const Exponential e(
-      min(Real((kExponentBias + 2) * kLn2), max(Real((1 - kExponentBias) * kLn2), x)));
-  return fma(e.excess, 2, 2) * e.power(-1);  // 2^n itself can overflow where the result does not
+      min(Real((kExponentBias + 2) * kLn2), max(Real((1 - kExponentBias) * kLn2), x)), -1);
+  return fma(e.excess, 2, 2) * e.power;
 }
 
 // Error at most 3.
 FASTNN_INLINE Vec tanh(Vec x) {
   constexpr Real kSaturated = kIsFloat ? 20 : 40;
-  const Exponential e(min(kSaturated, max(-kSaturated, x + x)));
-  const Vec power = e.power(0);
-  const Vec expm1 = fma(power, e.excess, power - 1);
+  const Exponential e(min(kSaturated, max(-kSaturated, x + x)), 0);
+  const Vec expm1 = fma(e.power, e.excess, e.power - 1);
   return expm1 / (expm1 + 2);
 }
 

@@ -213,6 +213,8 @@ Targets gather_targets(const Examples& examples, const RowNumbers& numbers, Targ
     for (Index r = 0; r < numbers.count; ++r) out.labels[r] = all[numbers.rows[r]];
     return {out.labels, {}, weights};
   }
+  if (targets.cols > kNarrowLine)
+    return {nullptr, {view(targets).data, targets.cols, numbers.rows}, weights};
   fetch_rows(targets, view(targets).data, numbers, out.values,
              [](Vec x) FASTNN_LAMBDA { return x; });
   return {nullptr, out.values, weights};

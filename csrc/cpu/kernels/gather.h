@@ -53,7 +53,7 @@ Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineLi
 struct TargetBuffers {
   Index labels[kGatherRows];
   Real weights[kGatherRows];
-  Matrix values;
+  Matrix values;  // for narrow ones only; wide rows are read where they are
 };
 
 Targets gather_targets(const Examples& examples, const RowNumbers& numbers, TargetBuffers& out);

@@ -17,12 +17,13 @@ void standardize(const Matrix& x, const Matrix& gradient, const Matrix& out, Ind
 void softmax_gradient(const Matrix& y, const Matrix& gradient, const Matrix& out, Index rows,
                       Index cols);
 
-// Keeps exp(x - largest) in `powers`, and returns each row's sum of them.
+// Keeps exp(x - largest) in `powers`, which are padded, and returns each row's sum of them.
 template <class Line>
-FASTNN_INLINE Vec exponentiate(const Line& line, const Real* x, Vec largest, Real* powers) {
-  return line.sum([&](Index i, auto lanes) FASTNN_LAMBDA {
-    const Vec power = exp(lanes.load(x + i) - largest);
-    store(powers + i, power);
+FASTNN_INLINE Vec exponentiate(const Line& line, const RowSet& x, Vec largest,
+                               const RowSet& powers) {
+  return line.sum([&](auto at) FASTNN_LAMBDA {
+    const Vec power = exp(at.load(x) - at.own(largest));
+    at.whole().store(powers, power);
     return power;
   });
 }

@@ -6,70 +6,60 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
-// Adds the sums of `error(offset, lanes)`, squared and by magnitude.
+// Adds the sums of `error(place)`, squared and by magnitude.
 template <class Line, class Error>
 FASTNN_INLINE void add_errors(Scores& scores, const Line& line, const Error& error) {
-  scores.squared_error += line.total(line.sum(
-      [&](Index i, auto lanes) FASTNN_LAMBDA { return error(i, lanes) * error(i, lanes); }));
-  scores.absolute_error += line.total(line.sum(
-      [&](Index i, auto lanes) FASTNN_LAMBDA { return math::magnitude(error(i, lanes)); }));
+  scores.squared_error +=
+      line.total(line.sum([&](auto at) FASTNN_LAMBDA { return error(at) * error(at); }));
+  scores.absolute_error +=
+      line.total(line.sum([&](auto at) FASTNN_LAMBDA { return math::magnitude(error(at)); }));
 }
 
 template <class Line>
-FASTNN_INLINE Real count_correct(const Line& line, const Real* x, Vec largest, const Index* labels,
-                                 const Real* values) {
-  const Ints wanted = labels ? line.spread(labels) : line.find(values, line.largest(values));
+FASTNN_INLINE Real count_correct(const Line& line, RowSet x, Vec largest, const Index* labels,
+                                 RowSet values) {
+  const Ints wanted = labels ? line.by_row(labels) : line.find(values, line.largest(values));
   return line.total(select(line.find(x, largest) == wanted, 1, 0));
 }
 
 Scores cross_entropy(const Objective& objective, const Matrix& x, const Targets& targets,
-                     const Matrix& gradient, Real scale, Index rows, Index cols, Real* powers) {
+                     const Matrix& gradient, Real scale, Index rows, Index cols, Real* scratch) {
   using math::CrossEntropy;
   Scores scores{};
-  const auto formula = [&](const auto& line, const Real* logits, const Real* values,
-                           Real* out) FASTNN_LAMBDA {
-    const Vec largest = line.largest(logits), weight = line.spread(targets.weights, 1);
+  const auto formula = [&](const auto& line, RowSet logits, RowSet values,
+                           RowSet out) FASTNN_LAMBDA {
+    const Vec largest = line.largest(logits), weight = line.by_row(targets.weights, 1);
     if (objective.accuracy)
       scores.correct += count_correct(line, logits, largest, targets.labels, values);
+    const RowSet powers = line.in_scratch(scratch);
     const Vec total = exponentiate(line, logits, largest, powers);
     const Vec log_total = log(total), inverse = Vec(1) / total, factor = weight * scale;
+    const auto probability = [&](auto at) FASTNN_LAMBDA {
+      return at.whole().load(powers) * at.own(inverse);
+    };
 
-    // `target(offset, lanes)` gives the targets, whose sum in each row is `target_total`. They are
-    // zero outside `targeted`, which is a part of the line that starts at `start`.
-    const auto against = [&](const auto& targeted, Index start, const auto& target,
-                             Vec target_total) FASTNN_LAMBDA {
-      const Vec loss = targeted.sum([&](Index i, auto lanes) FASTNN_LAMBDA {
-        return CrossEntropy::value(lanes.load(logits + start + i) - largest, log_total,
-                                   target(start + i, lanes));
-      });
+    // `target(place)` gives the targets, whose sum in each row is `target_total`.
+    const auto against = [&](const auto& target, Vec target_total, Vec loss) FASTNN_LAMBDA {
       scores.loss += line.total(math::weighted(weight, loss));
-      if (objective.errors) {
-        add_errors(scores, line, [&](Index i, auto lanes) FASTNN_LAMBDA {
-          return load(powers + i) * inverse - target(i, lanes);
-        });
-      }
+      if (objective.errors)
+        add_errors(scores, line,
+                   [&](auto at) FASTNN_LAMBDA { return probability(at) - target(at); });
       if (!out) return;
-      const auto write = [&](Index first, Index count, const auto& wanted) FASTNN_LAMBDA {
-        each_vector(count, [&](Index i, auto lanes) FASTNN_LAMBDA {
-          const Vec probability = load(powers + first + i) * inverse;
-          lanes.store(
-              out + first + i,
-              CrossEntropy::gradient(probability, wanted(first + i, lanes), target_total) * factor);
-        });
-      };
-      if (targeted.length < line.length) write(0, line.length, [](Index, auto) { return Vec(0); });
-      write(start, targeted.length, target);
+      line.each([&](auto at) FASTNN_LAMBDA {
+        at.store(out, CrossEntropy::gradient(probability(at), target(at), at.own(target_total)) *
+                          at.own(factor));
+      });
     };
     if (values) {
-      const auto target = [&](Index i, auto lanes) FASTNN_LAMBDA { return lanes.load(values + i); };
-      return against(line, 0, target, line.sum(target));
+      const auto target = [&](auto at) FASTNN_LAMBDA { return at.load(values); };
+      return against(target, line.sum(target), line.sum([&](auto at) FASTNN_LAMBDA {
+        return CrossEntropy::value(at.load(logits) - at.own(largest), at.own(log_total),
+                                   target(at));
+      }));
     }
-    const Ints labels = line.spread(targets.labels);
-    auto targeted = line;
-    const Index start = targeted.narrow_to(targets.labels);
-    against(
-        targeted, start,
-        [&](Index i, auto) FASTNN_LAMBDA { return select(line.columns(i) == labels, 1, 0); }, 1);
+    const Ints labels = line.by_row(targets.labels);
+    against([&](auto at) FASTNN_LAMBDA { return select(at.columns() == at.own(labels), 1, 0); }, 1,
+            CrossEntropy::value(line.pick(logits, targets.labels) - largest, log_total, Vec(1)));
   };
   each_line(x, targets.values, gradient, rows, cols, formula);
   return scores;
@@ -80,18 +70,17 @@ template <class Link>
 Scores measure(const Objective& objective, bool by_entry, const Matrix& x, const Targets& targets,
                Index rows, Index cols) {
   Scores scores{};
-  const auto formula = [&](const auto& line, const Real* outputs, const Real* values,
-                           Real*) FASTNN_LAMBDA {
+  const auto formula = [&](const auto& line, RowSet outputs, RowSet values, RowSet) FASTNN_LAMBDA {
     if (objective.accuracy && by_entry) {
-      scores.correct += line.total(line.sum([&](Index i, auto lanes) FASTNN_LAMBDA {
-        return math::same_side(Link::value(lanes.load(outputs + i)), lanes.load(values + i));
+      scores.correct += line.total(line.sum([&](auto at) FASTNN_LAMBDA {
+        return math::same_side(Link::value(at.load(outputs)), at.load(values));
       }));
     } else if (objective.accuracy) {
       scores.correct += count_correct(line, outputs, line.largest(outputs), targets.labels, values);
     }
     if (!objective.errors || !values) return;
-    add_errors(scores, line, [&](Index i, auto lanes) FASTNN_LAMBDA {
-      return Link::value(lanes.load(outputs + i)) - lanes.load(values + i);
+    add_errors(scores, line, [&](auto at) FASTNN_LAMBDA {
+      return Link::value(at.load(outputs)) - at.load(values);
     });
   };
   each_line(x, targets.values, {}, rows, cols, formula);
@@ -104,12 +93,12 @@ double elementwise_loss(Formula formula, const Matrix& x, const Targets& targets
                         const Matrix& gradient, Real scale, Index rows, Index cols) {
   typedef double Totals __attribute__((vector_size(kLanes * sizeof(double))));
   Totals totals{};
-  const auto add_line = [&](const auto& line, const Real* outputs, const Real* values,
-                            Real* out) FASTNN_LAMBDA {
-    const Vec weight = line.spread(targets.weights, 1), factor = weight * scale;
-    const Vec loss = line.lane_sums([&](Index i, auto lanes) FASTNN_LAMBDA {
-      const Vec output = lanes.load(outputs + i), target = lanes.load(values + i);
-      if (out) lanes.store(out + i, formula.gradient(output, target) * factor);
+  const auto add_line = [&](const auto& line, RowSet outputs, RowSet values,
+                            RowSet out) FASTNN_LAMBDA {
+    const Vec weight = line.by_row(targets.weights, 1), factor = weight * scale;
+    const Vec loss = line.sum([&](auto at) FASTNN_LAMBDA {
+      const Vec output = at.load(outputs), target = at.load(values);
+      if (out) at.store(out, formula.gradient(output, target) * at.own(factor));
       return formula.value(output, target);
     });
     totals += __builtin_convertvector(line.in_rows(math::weighted(weight, loss)).v, Totals);
@@ -118,7 +107,7 @@ double elementwise_loss(Formula formula, const Matrix& x, const Targets& targets
   const bool is_quick = x.padded && !Formula::kBinary && !std::is_same_v<Formula, math::Poisson>;
   each_line(x, targets.values, gradient, rows, cols, add_line, is_quick ? 0 : kNarrowLine);
   double total = 0;
-  for (int lane = 0; lane < least(kLanes, is_quick ? cols : kLanes); ++lane) total += totals[lane];
+  for (int lane = 0; lane < least(kLanes, rows); ++lane) total += totals[lane];
   return total;
 }
 

@@ -1,7 +1,7 @@
 // The loss, its gradient and the metrics for a block of outputs.
 #pragma once
 
-#include "cpu/kernels/matrix.h"
+#include "cpu/kernels/lines.h"
 #include "plan/plan.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
@@ -9,7 +9,7 @@ namespace fastnn::cpu::FASTNN_BUILD {
 // One label for each row, or else a row of values.
 struct Targets {
   const Index* labels;
-  Matrix values;
+  RowSet values;
   const Real* weights;  // optional; one for each row
 };
 

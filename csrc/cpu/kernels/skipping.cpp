@@ -54,7 +54,7 @@ FASTNN_INLINE Index vector_offset(int v, Index jump) {
   return v * kLanes + v / kTileVectors * jump;
 }
 
-// Calls `use(i, sums)` with each row of c, unless `is_kept(i)`.
+// Calls `use(i, v, sum)` with each vector of c. With `is_kept`, it leaves out rows without terms.
 template <int kVectors, class Use>
 FASTNN_INLINE void each_row(const Run& run, Index first, Index end, bool is_kept, const Use& use) {
   const Terms* const terms = run.terms;
@@ -98,9 +98,10 @@ __attribute__((noinline)) void storing_kernel(const Run& run, Index first, Index
 template <int kVectors, class Formula>
 __attribute__((noinline)) void updating_kernel(const Run& run, Index first, Index end,
                                                const Epilogue& epilogue, Index top, Index left) {
+  const bool is_kept = epilogue.is_plain_descent() && !run.carried && !run.earlier;
   const Update<Formula> update(epilogue, top, left);
   const Index stride = epilogue.out.row, jump = epilogue.out.jump;
-  each_row<kVectors>(run, first, end, false, [&](Index i, int v, Vec sum) FASTNN_LAMBDA {
+  each_row<kVectors>(run, first, end, is_kept, [&](Index i, int v, Vec sum) FASTNN_LAMBDA {
     update(i * stride + vector_offset(v, jump), sum, Whole{});
   });
 }
@@ -124,9 +125,12 @@ void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried,
     b = packed;
   }
 
+  const bool updates =
+      last && job.epilogue.kind == Finish::update && (job.epilogue.out.padded || cols == width);
+  const bool leaves_rows = can_leave_rows(job);
   constexpr Index kFinishedTogether = 16;
   alignas(64) Real finished[kFinishedTogether * kSkippingStrip];
-  const Index group = last ? kFinishedTogether : 32;
+  const Index group = updates && leaves_rows ? job.rows : last ? kFinishedTogether : 32;
   for (Index i = 0; i < job.rows; i += group) {
     const Index rows = least(group, job.rows - i);
     const Run run{terms + i,
@@ -136,11 +140,9 @@ void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried,
                   ends_block && k >= kSumBlock ? partial + i * width : nullptr,
                   last ? finished : (ends_block ? partial : carried) + i * width};
     const auto multiply_rows = [&](Index first, Index count) {
-      for (Index c = 0; last && workspace.output_is_cold && c < cols; c += kStrip) {
+      for (Index c = 0; last && !leaves_rows && workspace.output_is_cold && c < cols; c += kStrip) {
         job.epilogue.prefetch(i + first, j + c, count, cols - c);
       }
-      const bool updates =
-          last && job.epilogue.kind == Finish::update && (job.epilogue.out.padded || cols == width);
       unrolled<kSkippingVectors>([&](auto v) FASTNN_LAMBDA {
         constexpr int kVectors = decltype(v)::value + 1;
         if (width != kVectors * kLanes) return;
@@ -157,7 +159,7 @@ void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried,
     if (j == 0) find_terms(run.a, rows, depth, terms + i);
     workspace.lookahead.advance(rows * 5 / 2);
 
-    if (!can_leave_rows(job)) {
+    if (updates || !leaves_rows) {
       multiply_rows(0, rows);
       continue;
     }

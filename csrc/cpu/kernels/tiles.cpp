@@ -8,15 +8,18 @@ namespace {
 template <int kRows, int kVectors>
 FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
   Vec sums[kRows][kVectors];
-  const auto each_sum = [&](const auto& body) FASTNN_LAMBDA {
+  // Calls `body(sum, its address, v)` for the tile's place in a matrix.
+  const auto each_sum = [&](auto* row, Index stride, const auto& body) FASTNN_LAMBDA {
+    row += i * stride;
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
-      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { body(sums[r][v], r, v * kLanes); });
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { body(sums[r][v], row + v * kLanes, v); });
+      row = opaque(row + stride);
     });
   };
-  each_sum([](Vec& sum, int, int) FASTNN_LAMBDA { sum = 0; });
+  unrolled<kRows * kVectors>([&](auto s) FASTNN_LAMBDA { sums[s / kVectors][s % kVectors] = 0; });
 
-  const Real *a = t.a + i * t.a_row, *b = t.b;
   const Index a_row = t.a_row, a_col = t.a_col, b_row = t.b_row;
+  const Real *a = t.a + i * a_row, *b = t.b;
   Index remaining = t.depth;
   do {
     ahead.advance();
@@ -27,32 +30,31 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
       unrolled<kVectors>([&](auto v)
                              FASTNN_LAMBDA { sums[r][v] = fma(factor, row[v], sums[r][v]); });
     });
-    a += a_col;
+    a = opaque(a + a_col);
     b += b_row;
   } while (--remaining);
 
-  if (t.earlier) {
-    const Real* const earlier = t.earlier + i * t.earlier_row;
-    const Index stride = t.earlier_row;
-    each_sum([&](Vec& sum, int r, int j)
-                 FASTNN_LAMBDA { sum = sum + load(earlier + r * stride + j); });
+  const auto add = [](Vec& sum, const Real* at, int) FASTNN_LAMBDA { sum = sum + load(at); };
+  if (t.earlier) each_sum(t.earlier, t.earlier_row, add);
+  if (t.bias) {
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+      const Vec bias = load(t.bias + v * kLanes);
+      unrolled<kRows>([&](auto r) FASTNN_LAMBDA { sums[r][v] = sums[r][v] + bias; });
+    });
   }
-  if (const Real* const bias = t.bias) {
-    each_sum([&](Vec& sum, int, int j) FASTNN_LAMBDA { sum = sum + load(bias + j); });
+  if (t.relu) {
+    unrolled<kRows * kVectors>([&](auto s) FASTNN_LAMBDA {
+      sums[s / kVectors][s % kVectors] = math::Relu::value(sums[s / kVectors][s % kVectors]);
+    });
   }
-  if (t.relu) each_sum([](Vec& sum, int, int) FASTNN_LAMBDA { sum = math::Relu::value(sum); });
   if (t.relu_output) {
-    const Index stride = t.relu_output_row;
-    const Real* const y = t.relu_output + i * stride;
-    each_sum([&](Vec& sum, int r, int j)
-                 FASTNN_LAMBDA { sum = sum * math::Relu::slope(load(y + r * stride + j)); });
+    each_sum(t.relu_output, t.relu_output_row, [](Vec& sum, const Real* y, int) FASTNN_LAMBDA {
+      sum = sum * math::Relu::slope(load(y));
+    });
   }
-  Real* const c = t.c + i * t.c_row;
-  const Index stride = t.c_row;
   const auto store_sums = [&](auto last) FASTNN_LAMBDA {
-    each_sum([&](Vec& sum, int r, int j) FASTNN_LAMBDA {
-      Real* const to = c + r * stride + j;
-      j == (kVectors - 1) * kLanes ? last.store(to, sum) : store(to, sum);
+    each_sum(t.c, t.c_row, [&](Vec sum, Real* to, int v) FASTNN_LAMBDA {
+      v == kVectors - 1 ? last.store(to, sum) : store(to, sum);
     });
   };
   t.last_lanes == kLanes ? store_sums(Whole{}) : store_sums(Part{t.last_lanes});
@@ -61,8 +63,8 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
 template <int kRows, int kVectors>
 void tile_kernel(const Tile& t, Index count, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
-  for (Index i = 0; i < count * kRows; i += kRows) one_tile<kRows, kVectors>(t, i, ahead);
-  lookahead = ahead;
+  for (Index i = 0; i < count * kRows; i += kRows) one_tile<kRows, kVectors>(*opaque(&t), i, ahead);
+  lookahead.next = ahead.next;
 }
 
 constexpr int kDotRows = 4, kDotCols = kRegisters / 8;
@@ -80,8 +82,8 @@ FASTNN_INLINE Vec in_register(Vec x) {
 template <int kRows, int kCols>
 FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j, Lookahead& ahead) {
   constexpr int kCount = kRows * kCols;
-  Vec sums[kCount];
-  unrolled<kCount>([&](auto s) FASTNN_LAMBDA { sums[s] = 0; });
+  Reals sums[kCount];
+  unrolled<kCount>([&](auto s) FASTNN_LAMBDA { sums[s] = Reals{}; });
 
   const Index a_row = spacing * t.a_row, b_row = t.b_row, jump = t.b_jump;
   const Real *const a = t.a + i * t.a_row, *const b = t.b + j * b_row;
@@ -94,7 +96,7 @@ FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j, Loo
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
       const Vec row = in_register(lanes.load(a + r * a_row + k));
       unrolled<kCols>([&](auto c) FASTNN_LAMBDA {
-        sums[r * kCols + c] = fma(row, column[c], sums[r * kCols + c]);
+        sums[r * kCols + c] = fma(row, column[c], sums[r * kCols + c]).v;
       });
     });
   });
@@ -102,7 +104,7 @@ FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j, Loo
   Real totals[round_up(kCount, kLanes)];
   unrolled<ceil_div(kCount, kLanes)>([&](auto group) FASTNN_LAMBDA {
     constexpr int kFirst = decltype(group)::value * kLanes;
-    store(totals + kFirst, sum_each<least(kLanes, kCount - kFirst)>(sums + kFirst));
+    store(totals + kFirst, fold_each<least(kLanes, kCount - kFirst)>(sums + kFirst, kAdd));
   });
   unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
     Real* const row = totals + r * kCols;

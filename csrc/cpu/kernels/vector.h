@@ -173,6 +173,14 @@ FASTNN_INLINE void unrolled(const Body& body) {
   }(std::make_integer_sequence<int, kCount>{});
 }
 
+// Hides where a pointer came from. GCC would otherwise work out every address of an unrolled block
+// ahead of its loop, and spill them all.
+template <class T>
+FASTNN_INLINE T* opaque(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
 // Picks lanes from `a`, numbered from 0, and `b`, numbered from kLanes.
 template <int... kSource, class Lanes>
 FASTNN_INLINE Lanes shuffle(Lanes a, Lanes b) {
@@ -214,36 +222,25 @@ FASTNN_INLINE void transpose(Vec (&rows)[kLanes]) {
   }
 }
 
-// Combines all lanes, and gives the result in every lane.
-template <int kRun = 1, class Lanes, class Combine>
-FASTNN_INLINE Lanes fold(Lanes x, const Combine& combine) {
-  if constexpr (kRun < kLanes) {
-    Lanes other = x;
-    trade<kRun>(x, other);
-    return fold<2 * kRun>(Lanes(combine(x, other)), combine);
-  } else {
-    return x;
-  }
-}
-
-FASTNN_INLINE Vec sum_lanes(Vec x) {
-  return fold(x.v, [](Reals a, Reals b) FASTNN_LAMBDA { return a + b; });
-}
-
-// Lane i of the result is the sum of the lanes of `x[i]`, added in the order of sum_lanes.
-template <int kCount, int kRun = 1>
-FASTNN_INLINE Vec sum_each(Vec* x) {
+// Lane i of the result combines the lanes of `x[i]`, in the same order for any kCount. Overwrites
+// x.
+template <int kCount, int kRun = 1, class Lanes, class Combine>
+FASTNN_INLINE Lanes fold_each(Lanes* x, const Combine& combine) {
   if constexpr (kRun < kLanes) {
     unrolled<(kCount + 1) / 2>([&](auto i) FASTNN_LAMBDA {
-      Vec a = x[2 * i], b = x[least(2 * i + 1, kCount - 1)];
-      trade<kRun>(a.v, b.v);
-      x[i] = a + b;
+      Lanes a = x[2 * i], b = x[least(2 * i + 1, kCount - 1)];
+      trade<kRun>(a, b);
+      x[i] = combine(a, b);
     });
-    return sum_each<(kCount + 1) / 2, 2 * kRun>(x);
+    return fold_each<(kCount + 1) / 2, 2 * kRun>(x, combine);
   } else {
     return x[0];
   }
 }
+
+constexpr auto kAdd = [](Reals a, Reals b) FASTNN_LAMBDA { return a + b; };
+
+FASTNN_INLINE Real sum_lanes(Vec x) { return fold_each<1>(&x.v, kAdd)[0]; }
 
 // One bit for each lane, set where it is not zero.
 FASTNN_INLINE unsigned non_zero_lanes(Vec x) {
@@ -252,8 +249,8 @@ FASTNN_INLINE unsigned non_zero_lanes(Vec x) {
 #elif defined(__x86_64__)
   return FASTNN_INTRINSIC(movemask)(Reals(x.v != Reals{}));
 #else
-  const Ints bits = (x.v != Reals{}) & ((Ints{} + 1) << lane_numbers());
-  return unsigned(fold(bits, [](Ints a, Ints b) FASTNN_LAMBDA { return a | b; })[0]);
+  Ints bits = (x.v != Reals{}) & ((Ints{} + 1) << lane_numbers());
+  return unsigned(fold_each<1>(&bits, [](Ints a, Ints b) FASTNN_LAMBDA { return a | b; })[0]);
 #endif
 }
 

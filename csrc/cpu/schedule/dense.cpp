@@ -11,10 +11,8 @@ namespace {
 constexpr Buffers kNoInput{};
 
 // All of these are inlined, as copying from a Rows or a Job that was just written stalls.
-FASTNN_INLINE bool has_halves(const Rows& r) {
-  return r.weights[r.stage.kernel].portion != Portion::whole;
-}
-FASTNN_INLINE int second_half(const Rows& r) { return r.plan.parameter_count + r.stage.kernel; }
+FASTNN_INLINE bool has_halves(const Rows& r) { return r.weights[r.stage.kernel].portions == 2; }
+FASTNN_INLINE int second_half(const Rows& r) { return r.weights[r.stage.kernel].second; }
 FASTNN_INLINE Halves halves(const Rows& r) {
   return {r.weights[r.stage.kernel], r.weights[second_half(r)]};
 }

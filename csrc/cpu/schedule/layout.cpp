@@ -7,7 +7,8 @@ namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
 // Head weights this small always stay in cache. Up to the larger size they share L2 with their
-// gradients and a block, and belong to the head if the batch outweighs them.
+// gradients and a block, and belong to the head if the batch outweighs them. A batch that far
+// outweighs them would cost more to pass between cores than they cost to fetch from L3.
 constexpr Index kSmallHeadBytes = 64 << 10, kLargeHeadBytes = 320 << 10;
 constexpr Index kBlockBytes = 256 << 10;
 
@@ -36,21 +37,26 @@ int body_size(const Plan& plan, Index batch) {
     const Stage& stage = plan.stages[i - 1];
     const Index weights = weight_count(plan, stage);
     bytes += weights * Index(sizeof(Real));
-    const bool outweighed = 2 * weights <= batch * (stage.inputs + stage.outputs);
-    if (bytes > kSmallHeadBytes && weights && (bytes > kLargeHeadBytes || !outweighed)) {
-      return i;
-    }
+    const Index values = batch * (stage.inputs + stage.outputs);
+    const Index room = values >= 6 * weights   ? kCoreCacheBytes
+                       : values >= 2 * weights ? kLargeHeadBytes
+                                               : kSmallHeadBytes;
+    if (weights && bytes > room) return i;
   }
   return 0;
 }
 
-// `copies` buffers of each width should fit the cache, but products need some rows to be fast.
-Index block_rows(const Plan& plan, int body, int copies, Index fewest, Index most) {
-  Index width = body ? 0 : padded_stride(plan.stages[0].inputs);
+// A block's values and deltas should fit the cache, but products need some rows to be fast. In
+// training, each block also transposes the weights and adds to their gradients.
+Index block_rows(const Plan& plan, int body, bool training, Index fewest, Index most) {
+  Index width = body ? 1 : padded_stride(plan.stages[0].inputs), weights = 0;
   for (int i = body; i < plan.stage_count; ++i) {
-    width += copies * padded_stride(plan.stages[i].outputs);
+    width += (1 + training) * padded_stride(plan.stages[i].outputs);
+    if (training && plan.stages[i].kind == StageKind::dense)
+      weights += weight_count(plan, plan.stages[i]);
   }
-  return least(most, greatest(fewest, kBlockBytes / greatest(1, width * Index(sizeof(Real)))));
+  const Index numbers = greatest(kBlockBytes / Index(sizeof(Real)), 4 * weights);
+  return least(most, greatest(fewest, numbers / width));
 }
 
 double head_cycles(const Plan& plan, int body, Index rows) {
@@ -155,7 +161,8 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Objecti
   }
   if (plan.stage_count == layout.sliced)
     layout.pieces = greatest(layout.pieces, layout.slices);  // no sums
-  layout.block = least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, 2, 48, 132));
+  layout.block =
+      least(ceil_div(batch, layout.pieces), block_rows(plan, layout.body, true, 48, 256));
 
   consider_entries(layout, plan, examples, true);
   layout.scatters = layout.uses_entries && layout.density * double(batch) < 0.5;
@@ -193,7 +200,8 @@ Layout layout_inference(const Plan& plan, const Examples& examples) {
   layout.batch = layout.body ? least(count, 8 * kGatherRows) : count;
   const double head = head_cycles(plan, layout.body, layout.batch);
   const bool is_heavy = !layout.body && bytes > kCoreCacheBytes;
-  const Index block = block_rows(plan, layout.body, 1, is_heavy ? kGatherRows : 48, kGatherRows);
+  const Index block =
+      block_rows(plan, layout.body, false, is_heavy ? kGatherRows : 48, kGatherRows);
   const Index by_time = least(Index(head / (4 * kCyclesPerShare)), 256);
   layout.pieces = greatest(1, least(by_time, layout.batch / (is_heavy ? block : 24)));
   layout.pieces -= layout.pieces > 1 ? layout.pieces % 2 : 0;

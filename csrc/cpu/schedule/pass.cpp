@@ -80,7 +80,8 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
                       entry_room(examples, layout.body ? layout.batch : layout.block));
     }
     if (examples.targets.data && examples.targets.dtype != DType::int64) {
-      lane.targets.values = make_matrix(arena, layout.block, examples.targets.cols);
+      lane.targets.values =
+          make_matrix(arena, layout.block, least(examples.targets.cols, kNarrowLine));
     }
   }
   for (Index piece = 0; piece < layout.pieces; ++piece) tallies_[piece] = {};

@@ -69,7 +69,8 @@ Slices::Slices(Arena& arena, const Plan& plan, const Weights* weights, const Exa
   spacing_ = rows * padded_stride(dense.outputs) + kThreadGap;
   sums_ = {arena.take<Real>(count_ * spacing_), padded_stride(dense.outputs), 1, 0, true};
   for (Index s = 0; s < count_; ++s) {
-    const Index first = first_column(s), width = first_column(s + 1) - first;
+    const Weights& portion = weights[weights[dense.kernel].entry_of(s)];
+    const Index first = portion.top, width = portion.rows;
     Slice& slice = slices_[s];
     slice.plan = first_stages(arena, whole, stages_, stages);
     for (int i = 0; i < stages_; ++i) {
@@ -80,7 +81,8 @@ Slices::Slices(Arena& arena, const Plan& plan, const Weights* weights, const Exa
     last.outputs = dense.outputs;
     last.activation = Activation::linear;
     last.bias = bias_of(s);
-    slice.weights[last.kernel] = weights[last.kernel].part(first, 0, width, dense.outputs);
+    slice.weights[last.kernel] = portion;
+    slice.weights[last.kernel].portions = 1;
     if (last.bias != kAbsent) slice.weights[last.bias] = weights[last.bias];
     if (offsets_) {
       last.bias = last.kernel + 1;
@@ -176,7 +178,7 @@ Examples Slices::share(const Team& team) const {
 }
 
 Index Slices::first_column(Index slice) const {
-  return Span(examples_.features.cols, slice, count_, kStrip).first;
+  return slice < count_ ? slices_[slice].buffers.origin.column : examples_.features.cols;
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

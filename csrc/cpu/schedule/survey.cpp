@@ -42,16 +42,15 @@ struct Survey::Patch {
     unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
     each([&](Index at, auto lanes, auto v) FASTNN_LAMBDA { sums[v] = sums[v] + term(at, lanes); });
     unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA { total = total + sums[v]; });
-    return sum_lanes(total).v[0];
+    return sum_lanes(total);
   }
 };
 
 Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Layout& layout)
     : weights_(weights),
-      count_(plan.parameter_count),
-      first_by_columns_(count_),
+      first_by_columns_(plan.parameter_count),
       end_by_columns_(0),
-      first_unshared_(count_) {
+      first_unshared_(plan.parameter_count) {
   for (int i = layout.sliced; i < layout.body; ++i) {
     const int kernel = plan.stages[i].kernel;
     if (kernel == kAbsent) continue;
@@ -61,7 +60,7 @@ Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Lay
   for (int i = plan.stage_count - 1; i >= layout.body && layout.pieces == 1; --i) {
     if (plan.stages[i].kernel != kAbsent) first_unshared_ = plan.stages[i].kernel;
   }
-  for (int entry = 0; entry < 2 * count_; ++entry) {
+  for (int entry = 0; weights[entry].rows; ++entry) {
     const Weights& w = weights[entry];
     has_penalties_ |= bool(w.penalty);
     patches_ += ceil_div(w.stored_rows(), kPatchRows) * ceil_div(w.stored_cols(), patch_cols(w));
@@ -75,14 +74,12 @@ Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Lay
 template <class Work>
 void Survey::each_patch(const Team& team, Index part, const Work& work) const {
   Index first = 0;
-  for (int entry = 0; entry < 2 * count_; ++entry) {
+  for (int entry = 0; weights_[entry].rows; ++entry) {
     const Weights& w = weights_[entry];
-    const int p = entry % count_;
-    if (!w.rows) continue;
+    const int p = w.parameter;
     const Index rows = w.stored_rows(), cols = w.stored_cols(), width = patch_cols(w);
     const Index down = ceil_div(rows, kPatchRows), across = ceil_div(cols, width);
-    const bool by_columns =
-        (first_by_columns_ <= p && p < end_by_columns_) || (w.is_transposed() && w.value.jump);
+    const bool by_columns = first_by_columns_ <= p && p < end_by_columns_;
     const Index lines = by_columns ? across : down, each = by_columns ? down : across;
     const Span span =
         p < first_unshared_ ? w.share(lines, part, team.size) : Span(part ? 0 : lines, 0, 1);

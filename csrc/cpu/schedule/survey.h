@@ -32,7 +32,6 @@ class Survey {
   void each_patch(const Team& team, Index part, const Work& work) const;
 
   const Weights* const weights_;
-  const int count_;
   int first_by_columns_, end_by_columns_;  // the parameters that products cut by columns
   int first_unshared_;                     // a head of one piece runs on the first thread
   bool has_penalties_ = false;

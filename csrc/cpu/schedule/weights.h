@@ -8,8 +8,6 @@
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
-enum class Portion { whole, first_half, second_half };
-
 // `value` may be stored transposed, or in strips. An embedding's kernel counts as one long row.
 struct Weights {
   Matrix value;
@@ -17,10 +15,13 @@ struct Weights {
   Penalty penalty;
   bool frozen;
   Real *slots[kMaxSlots], *gradient;  // optional, and laid out like `value`
-  // For halves.h. A second half follows its first by the plan's count of parameters.
-  Portion portion;
+  // A kernel in halves or slices has an entry for each portion. The first is at the parameter's own
+  // number, and the others are in a row from `second`.
+  int parameter, portion, portions, second;
   Index top, left;  // where it starts in the parameter
-  Matrix sums;      // room for its share of a product
+  Matrix sums;      // room for a half's share of a product
+
+  FASTNN_INLINE int entry_of(Index p) const { return p ? second + int(p) - 1 : parameter; }
 
   FASTNN_INLINE bool is_transposed() const { return value.col != 1; }
 
@@ -40,8 +41,9 @@ struct Weights {
   Span share(Index total, Index part, Index parts, Index unit = 1) const;
 };
 
-// The plan's parameters, where they are, and then as many empty second halves.
-Weights* view_weights(Arena& arena, const Plan& plan);
+// The plan's parameters, where they are, and room for `spare` more entries. The first entry with no
+// rows ends the list.
+Weights* view_weights(Arena& arena, const Plan& plan, Index spare = 0);
 
 // Where gradients go: into the optimizer, or stored in or added to matrices.
 struct Sink {

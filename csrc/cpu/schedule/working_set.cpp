@@ -17,15 +17,17 @@ Index rearrange(Arena& arena, Weights& weights, Order order, int extras) {
   if (order == Order::transposed) {
     value = {nullptr, 1, padded_stride(rows), 0, true};
     size = cols * value.col;
-  } else if (order == Order::transposed_strips) {
-    value = {nullptr, 1, kStrip, (cols - 1) * kStrip, true};
-    size = cols * round_up(rows, kStrip);
   } else if (order == Order::strips && cols > kStrip) {
     value = {nullptr, kStrip, 1, (rows - 1) * kStrip, true};
     size = rows * round_up(cols, kStrip);
   }
   value.data = arena.take<Real>((1 + extras) * size);
   return size;
+}
+
+// A prefetcher that has learnt to hop from strip to strip goes on for several more.
+Index gap_after(const Matrix& value) {
+  return kThreadGap + least(8 * value.jump, kCoreCacheBytes / Index(sizeof(Real)));
 }
 
 bool is_better_transposed(const Tensor& kernel, const Layout& layout) {
@@ -39,8 +41,7 @@ Order kernel_order(const Plan& plan, int i, const Layout& layout, bool training)
   const bool narrow = is_better_transposed(plan.parameters[stage.kernel], layout) &&
                       !(i == 0 && layout.uses_entries);
   // The team cuts a body's gradient by strips. A head's is summed, which needs plain rows.
-  if (training && i < layout.body)
-    return narrow && i < layout.sliced ? Order::transposed_strips : Order::strips;
+  if (training && i < layout.body) return Order::strips;
   return narrow ? Order::transposed : training ? Order::rows : Order::strips;
 }
 
@@ -51,13 +52,16 @@ WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training* training,
     : plan_(plan),
       training_(training),
       slots_(training ? slot_count(training->optimizer.rule) : 0),
-      weights_(view_weights(arena, plan)),
+      weights_(view_weights(arena, plan, layout.body + layout.slices)),
+      entries_(plan.parameter_count),
       has_copies_(uses >= kUsesWorthCopying) {
   for (int i = 0; i < plan.stage_count; ++i) {
     const Stage& stage = plan.stages[i];
     const bool is_copy = has_copies_ && stage.kind != StageKind::embedding;
     if (const Halving cut = halving(plan, layout, i); cut != Halving::none) {
       prepare_halves(arena, layout, i, cut);
+    } else if (i + 1 == layout.sliced) {
+      prepare_portions(arena, layout, stage.kernel, int(layout.slices), Halving::inputs);
     } else if (stage.kernel != kAbsent) {
       prepare(arena, layout, stage.kernel, kernel_order(plan, i, layout, training), is_copy);
     }
@@ -75,27 +79,37 @@ void WorkingSet::prepare(Arena& arena, const Layout& layout, int entry, Order or
   if (layout.stores_gradients && !w.frozen) w.gradient = arena.take<Real>(size);
 }
 
-void WorkingSet::prepare_halves(Arena& arena, const Layout& layout, int i, Halving cut) {
-  const int p = plan_.stages[i].kernel;
+void WorkingSet::prepare_portions(Arena& arena, const Layout& layout, int p, int count,
+                                  Halving cut) {
   if (!has_copies_) prepare(arena, layout, p, Order::rows, false);
-  const Weights whole = weights_[p];
+  Weights whole = weights_[p];
+  whole.portions = count;
+  whole.second = entries_;
+  entries_ += count - 1;
   const bool by_inputs = cut == Halving::inputs;
   const Order order =
       is_better_transposed(plan_.parameters[p], layout) ? Order::transposed : Order::strips;
-  const Index stride = padded_stride(by_inputs ? whole.cols : whole.rows);
-  const Index spacing = layout.batch * stride + kThreadGap;
-  Real* const sums = by_inputs || i > 0 ? arena.take<Real>(2 * spacing) : nullptr;
-  for (int half = 0; half < 2; ++half) {
-    const int entry = p + half * plan_.parameter_count;
-    const Span span(by_inputs ? whole.rows : whole.cols, half, 2, kLineLength);
-    Weights& w = weights_[entry] = by_inputs ? whole.part(span.first, 0, span.count, whole.cols)
+  for (whole.portion = 0; whole.portion < count; ++whole.portion) {
+    const int entry = whole.entry_of(whole.portion);
+    const Span span(by_inputs ? whole.rows : whole.cols, whole.portion, count, kLineLength);
+    const Weights& w = weights_[entry] = by_inputs
+                                             ? whole.part(span.first, 0, span.count, whole.cols)
                                              : whole.part(0, span.first, whole.rows, span.count);
-    w.portion = half ? Portion::second_half : Portion::first_half;
-    if (sums) w.sums = {sums + half * spacing, stride, 1, 0, true};
     if (!has_copies_) continue;
     prepare(arena, layout, entry, order, true);
-    arena.take<Real>(kThreadGap);
+    if (layout.threads > 1) arena.take<Real>(gap_after(w.value));
   }
+}
+
+void WorkingSet::prepare_halves(Arena& arena, const Layout& layout, int i, Halving cut) {
+  const int p = plan_.stages[i].kernel;
+  const bool by_inputs = cut == Halving::inputs;
+  const Index stride = padded_stride(by_inputs ? weights_[p].cols : weights_[p].rows);
+  const Index spacing = layout.batch * stride + kThreadGap;
+  Real* const sums = by_inputs || i > 0 ? arena.take<Real>(2 * spacing) : nullptr;
+  prepare_portions(arena, layout, p, 2, cut);
+  for (int half = 0; sums && half < 2; ++half)
+    weights_[weights_[p].entry_of(half)].sums = {sums + half * spacing, stride, 1, 0, true};
 }
 
 void WorkingSet::load(const Crew& crew) const {
@@ -120,9 +134,9 @@ void WorkingSet::store(const Crew& crew) const {
 void WorkingSet::transfer(const Crew& crew, bool to_caller) const {
   const Index parts = crew.team.size;
   crew.team.each(parts, [&](Index part) {
-    for (int entry = 0; entry < 2 * plan_.parameter_count; ++entry) {
+    for (int entry = 0; entry < entries_; ++entry) {
       const Weights& w = weights_[entry];
-      const int p = entry % plan_.parameter_count;
+      const int p = w.parameter;
       const Span cols = w.share(w.cols, part, parts, kStrip);
       const auto move = [&](const Tensor& tensor, Real* data) {
         Matrix own = w.value;

@@ -10,7 +10,7 @@
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
-enum class Order { rows, strips, transposed, transposed_strips };
+enum class Order { rows, strips, transposed };
 
 class WorkingSet {
  public:
@@ -30,6 +30,7 @@ class WorkingSet {
  private:
   // Gives an entry its slots and its gradient, and if `is_copy` new memory in that order.
   void prepare(Arena& arena, const Layout& layout, int entry, Order order, bool is_copy);
+  void prepare_portions(Arena& arena, const Layout& layout, int parameter, int count, Halving cut);
   void prepare_halves(Arena& arena, const Layout& layout, int stage, Halving cut);
   void transfer(const Crew& crew, bool to_caller) const;
 
@@ -37,6 +38,7 @@ class WorkingSet {
   const Training* const training_;
   const int slots_;
   Weights* const weights_;
+  int entries_;
   const bool has_copies_;
 };
 
