@@ -23,14 +23,22 @@ _RANGES = {
     "binary_crossentropy": _PROBABILITY,
     "poisson": (0, math.inf, "a count or a rate, at least 0"),
 }
+_TAKE_ANY_NUMBER = ("mse", "mae", "huber")
 
 
 def add_targets(
-    examples: Examples, y: object, shape: tuple[int, ...], dtype: DType, loss: str, metrics: Metrics
+    examples: Examples,
+    y: object,
+    shape: tuple[int, ...],
+    dtype: DType,
+    loss: str,
+    metrics: Metrics,
+    all_count: bool = False,
 ) -> None:
     """Checks `y` against outputs of `shape`, and keeps it.
 
-    The targets become int64 labels or a matrix. For an own loss they keep their axes.
+    The targets become int64 labels or a matrix. For an own loss they keep their axes. `all_count`
+    says that each will add to a training loss, which then finds any that is not finite for free.
     """
     rows = len(examples.features)
     if rows == 0:
@@ -53,7 +61,11 @@ def add_targets(
             targets = match_targets(device, targets, (rows, *shape), dtype, loss)
         if targets.dtype.kind == "f":
             matrix = targets.reshape(rows, -1)
-            _check_values(device, matrix, loss)
+            examples.has_unchecked_targets = (
+                all_count and device is CPU and loss in _TAKE_ANY_NUMBER
+            )
+            if not examples.has_unchecked_targets:
+                check_values(device, matrix, loss)
             targets = targets if loss == "own" else matrix
     examples.targets = examples.home.take(targets)
 
@@ -138,7 +150,7 @@ def _own_targets(
     return class_labels(device, targets.reshape(-1), shape[1]).reshape(targets.shape)
 
 
-def _check_values(device: Device, targets: Array, loss: str) -> None:
+def check_values(device: Device, targets: Array, loss: str) -> None:
     if loss not in _RANGES and loss != "perceptron" and _cpu.try_are_below([targets], math.inf):
         return
     low, high = float(targets.min()), float(targets.max())

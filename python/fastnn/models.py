@@ -249,7 +249,12 @@ class Sequential(Keeping):
         return self.optimizer, self.loss
 
     def _read_labelled(
-        self, x: Array, y: Array, sample_weight: Array | None = None, graph: Graph | None = None
+        self,
+        x: Array,
+        y: Array,
+        sample_weight: Array | None = None,
+        graph: Graph | None = None,
+        all_train: bool = False,
     ) -> tuple[Examples, Graph]:
         """Checked examples and their graph, which must be `graph` if that is given."""
         loss = self._compiled()[1].name
@@ -257,8 +262,9 @@ class Sequential(Keeping):
         graph = graph or self._graph or self._plan(self._layers, examples.shape)
         graph.require_input(examples.shape)
         graph.network_for(loss)
+        shape, all_count = graph.output_shape, all_train and sample_weight is None
         try:
-            add_targets(examples, y, graph.output_shape, self._dtype, loss, self._metrics)
+            add_targets(examples, y, shape, self._dtype, loss, self._metrics, all_count)
         except ShapeMismatch as error:
             raise ValueError(f"{error}{graph.flatten_advice}") from None
         if sample_weight is not None:
