@@ -42,43 +42,36 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
                     Real* partial, bool first, bool last, const Epilogue& epilogue, Index top,
                     Index j, Workspace& workspace) {
   alignas(64) Real buffer[4 * kTileRows * kStrip], bias[kStrip];
-  const Matrix& out = epilogue.out;
-  const bool is_relu = epilogue.activation == Activation::relu;
-  const bool relu = is_relu && epilogue.kind == Finish::activate;
-  const bool relu_slope = is_relu && epilogue.kind == Finish::slope;
-  // Tiles can do the commonest epilogues themselves.
-  const bool is_whole = out.padded || cols % kLanes == 0;
-  const bool direct = last && (epilogue.only_stores() || relu || (relu_slope && is_whole));
   const int vectors = int(ceil_div(cols, kLanes));
+  Tile tile{depth,
+            a.data,
+            a.row,
+            a.col,
+            b.data,
+            b.row,
+            {last ? buffer : partial, last ? vectors * kLanes : kStrip, first ? nullptr : partial,
+             kStrip}};
+  const bool is_buffered = last && !tile.to.take_over(epilogue, top, j, cols, bias);
+  const bool prefetches = last && depth >= 32 && workspace.output_is_cold;
+  const auto do_tiles = [&](Index i, Index count, Index height) FASTNN_LAMBDA {
+    if (is_buffered) tile.to.c_first = i;
+    if (prefetches) epilogue.prefetch(top + i, j, count * height, cols);
+    multiply_tiles(tile, i, int(height), vectors, count, workspace.lookahead);
+    if (is_buffered) finish(epilogue, top + i, j, buffer, vectors * kLanes, count * height, cols);
+  };
   const Index tallest = vectors == 1 ? kNarrowTileRows : kTileRows;
   // Shallow and narrow tiles are quick, so several share each call.
-  const Index group = depth > 128 ? 1 : vectors == 1 ? 4 * kTileRows * kTileVectors / tallest : 4;
-  const Index buffer_row = vectors * kLanes;
-  Tile tile{depth, nullptr, a.row,  a.col,   b.data,
-            b.row, nullptr, kStrip, nullptr, !last ? kStrip : direct ? out.row : buffer_row};
-  if (direct && !is_whole) tile.last_lanes = int(cols % kLanes);
-  tile.relu = direct && relu;
-  tile.relu_output_row = epilogue.other.row;
-  if (direct && epilogue.bias) {  // which may lack padding
-    each_vector(cols, [&](Index c, auto lanes)
-                          FASTNN_LAMBDA { store(bias + c, lanes.load(epilogue.bias + j + c)); });
-    tile.bias = bias;
-  }
-  for (Index i = 0; i < rows;) {
-    // Two middling tiles are faster than a full one and a sliver.
-    const Index left = rows - i, whole = vectors == 1 ? left / kNarrowTileRows : left / kTileRows;
-    const bool is_full = left == tallest || left >= 2 * kTileRows;
-    const int height = int(is_full ? tallest : left <= kTileRows ? left : (left + 1) / 2);
-    const Index count = greatest(1, least(group, whole - (left != whole * tallest)));
-    tile.a = a.data + i * a.row;
-    if (!first) tile.earlier = partial + i * kStrip;
-    tile.c = !last ? partial + i * kStrip : direct ? out.at(top + i, j) : buffer;
-    if (direct && relu_slope) tile.relu_output = epilogue.other.at(top + i, j);
-    if (last && depth >= 32 && workspace.output_is_cold)
-      epilogue.prefetch(top + i, j, count * height, cols);
-    multiply_tiles(tile, height, vectors, count, workspace.lookahead);
-    if (last && !direct) finish(epilogue, top + i, j, buffer, buffer_row, count * height, cols);
-    i += count * height;
+  const Index group = depth > 128    ? 1
+                      : vectors == 1 ? 4 * kTileRows * kTileVectors / kNarrowTileRows
+                                     : 4;
+  Index full = vectors == 1 ? rows / kNarrowTileRows : rows / kTileRows;
+  // Two middling tiles are faster than a full one and a sliver.
+  if (const Index spare = rows - full * tallest; full && spare && spare <= kTileRows / 2) --full;
+  for (Index n = 0; n < full; n += group) do_tiles(n * tallest, least(group, full - n), tallest);
+  for (Index left = rows - full * tallest; left;) {
+    const Index height = left <= kTileRows ? left : (left + 1) / 2;
+    do_tiles(rows - left, 1, height);
+    left -= height;
   }
 }
 
@@ -171,7 +164,7 @@ void multiply_by_dots(const Job& job, Workspace& workspace) {
           if (b.col != 1) b = packed(scratch, stride, b, cols, depth);
         }
         multiply_dots(
-            {depth, a.data, a.row, 1, b.data, b.row, k ? c : nullptr, width, c, width, b.jump},
+            {depth, a.data, a.row, 1, b.data, b.row, {c, width, k ? c : nullptr, width}, b.jump},
             rows, cols, workspace.lookahead);
       }
       if (!direct) finish(job.epilogue, i, j, sums, width, rows, cols);

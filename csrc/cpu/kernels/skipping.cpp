@@ -40,13 +40,13 @@ void find_terms(const Matrix& a, Index rows, Index depth, Terms* terms) {
   });
 }
 
-// c = (`carried`, with the terms of a @ b added one by one) + `earlier`. The rows of these three
-// are whole vectors with no gap. `carried` and `earlier` are optional, and `c` may be either.
+// The terms of a @ b are added one by one to `carried`. That is optional, may be where the sums
+// land, and has rows of whole vectors with no gap.
 struct Run {
   const Terms* terms;
   Matrix a, b;
-  const Real *carried, *earlier;
-  Real* c;
+  const Real* carried;
+  Landing to;
 };
 
 // Where the vector `v` of a row starts, in a matrix with this jump.
@@ -54,55 +54,57 @@ FASTNN_INLINE Index vector_offset(int v, Index jump) {
   return v * kLanes + v / kTileVectors * jump;
 }
 
-// Calls `use(i, v, sum)` with each vector of c. With `is_kept`, it leaves out rows without terms.
+// Calls `use(sums, i)` with each row. With `is_kept`, it leaves out those without terms.
 template <int kVectors, class Use>
 FASTNN_INLINE void each_row(const Run& run, Index first, Index end, bool is_kept, const Use& use) {
-  const Terms* const terms = run.terms;
-  const Matrix a = run.a, b = run.b;
-  const Real *const carried = run.carried, *const earlier = run.earlier;
+  // In bytes, as each instruction of the innermost loop counts.
+  const Index a_col = run.a.col * Index(sizeof(Real)), b_row = run.b.row * Index(sizeof(Real));
+  const auto step = [](const Real* from, Index bytes) FASTNN_LAMBDA {
+    return reinterpret_cast<const Real*>(reinterpret_cast<const char*>(from) + bytes);
+  };
+  const Index jump = run.b.jump;
+  const Real* const b = run.b.data;
   for (Index i = first; i < end; ++i) {
-    if (!terms[i] && is_kept) continue;
-    const Index at = i * kVectors * kLanes;
+    Terms set = run.terms[i];
+    if (!set && is_kept) continue;
 
-    Vec sums[kVectors];
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = 0; });
-    if (carried) {
-      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[v] = load(carried + at + v * kLanes); });
+    Vec sums[1][kVectors];
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[0][v] = 0; });
+    if (run.carried) {
+      const Real* const carried = opaque(run.carried + i * kVectors * kLanes);
+      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { sums[0][v] = load(carried + v * kLanes); });
     }
-    const Real* const factors = a.data + i * a.row;
-    for (Terms set = terms[i]; set; set &= set - 1) {
+    for (const Real* const factors = opaque(run.a.data + i * run.a.row); set; set &= set - 1) {
       const Index k = __builtin_ctzll(set);
-      const Vec factor = factors[k * a.col];
-      const Real* const row = b.data + k * b.row;
+      const Vec factor = *step(factors, k * a_col);
+      const Real* row = opaque(step(b, k * b_row));
       unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
-        sums[v] = fma(factor, load(row + vector_offset(v, b.jump)), sums[v]);
+        if (v && v % kTileVectors == 0) row = opaque(row + jump);
+        sums[0][v] = fma(factor, load(row + v * kLanes), sums[0][v]);
       });
     }
-    if (earlier) {
-      unrolled<kVectors>(
-          [&](auto v) FASTNN_LAMBDA { sums[v] = sums[v] + load(earlier + at + v * kLanes); });
-    }
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { use(i, v, sums[v]); });
+    use(sums, i);
   }
 }
 
 template <int kVectors>
-__attribute__((noinline)) void storing_kernel(const Run& run, Index first, Index end) {
-  Real* const c = run.c;
-  each_row<kVectors>(run, first, end, run.carried == c && !run.earlier,
-                     [&](Index i, int v, Vec sum)
-                         FASTNN_LAMBDA { store(c + (i * kVectors + v) * kLanes, sum); });
+__attribute__((noinline)) void landing_kernel(const Run& run, Index first, Index end) {
+  each_row<kVectors>(run, first, end, run.carried == run.to.c && !run.to.earlier,
+                     [&](auto& sums, Index i) FASTNN_LAMBDA { run.to.land(sums, i); });
 }
 
 // The divider works on one row's update while the next row's terms are added.
 template <int kVectors, class Formula>
 __attribute__((noinline)) void updating_kernel(const Run& run, Index first, Index end,
-                                               const Epilogue& epilogue, Index top, Index left) {
-  const bool is_kept = epilogue.is_plain_descent() && !run.carried && !run.earlier;
-  const Update<Formula> update(epilogue, top, left);
+                                               const Epilogue& epilogue, Index left) {
+  const bool is_kept = epilogue.is_plain_descent() && !run.carried && !run.to.earlier;
+  const Update<Formula> update(epilogue, 0, left);
   const Index stride = epilogue.out.row, jump = epilogue.out.jump;
-  each_row<kVectors>(run, first, end, is_kept, [&](Index i, int v, Vec sum) FASTNN_LAMBDA {
-    update(i * stride + vector_offset(v, jump), sum, Whole{});
+  each_row<kVectors>(run, first, end, is_kept, [&](auto& sums, Index i) FASTNN_LAMBDA {
+    run.to.add_earlier(sums, i);
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+      update(i * stride + vector_offset(v, jump), sums[0][v], Whole{});
+    });
   });
 }
 
@@ -113,6 +115,7 @@ bool can_leave_rows(const Job& job) { return job.depth <= 4 && job.epilogue.is_p
 // `partial` from one block of sums to the next. The first strip finds the terms.
 void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried, Real* partial,
                   Workspace& workspace) {
+  const Epilogue& epilogue = job.epilogue;
   const Index depth = least(kRun, job.depth - k), cols = least(kSkippingStrip, job.cols - j);
   const Index width = round_up(cols, kLanes);
   const bool last = k + depth == job.depth, ends_block = last || (k + depth) % kSumBlock == 0;
@@ -125,46 +128,50 @@ void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried,
     b = packed;
   }
 
-  const bool updates =
-      last && job.epilogue.kind == Finish::update && (job.epilogue.out.padded || cols == width);
-  const bool leaves_rows = can_leave_rows(job);
   constexpr Index kFinishedTogether = 16;
-  alignas(64) Real finished[kFinishedTogether * kSkippingStrip];
-  const Index group = updates && leaves_rows ? job.rows : last ? kFinishedTogether : 32;
+  alignas(64) Real buffer[kFinishedTogether * kSkippingStrip], bias[kSkippingStrip];
+  Run run{terms,
+          job.a.from(0, k),
+          b,
+          k % kSumBlock ? carried : nullptr,
+          {last         ? buffer
+           : ends_block ? partial
+                        : carried,
+           width, ends_block && k >= kSumBlock ? partial : nullptr, width}};
+  const bool updates =
+      last && epilogue.kind == Finish::update && (epilogue.out.padded || cols == width);
+  const bool is_buffered =
+      last && !updates && (epilogue.out.jump || !run.to.take_over(epilogue, 0, j, cols, bias));
+  const bool leaves_rows = can_leave_rows(job);
+  const auto multiply_rows = [&](Index first, Index count) {
+    for (Index c = 0; last && !leaves_rows && workspace.output_is_cold && c < cols; c += kStrip) {
+      epilogue.prefetch(first, j + c, count, cols - c);
+    }
+    if (is_buffered) run.to.c_first = first;
+    unrolled<kSkippingVectors>([&](auto v) FASTNN_LAMBDA {
+      constexpr int kVectors = decltype(v)::value + 1;
+      if (width != kVectors * kLanes) return;
+      if (!updates) return landing_kernel<kVectors>(run, first, first + count);
+      with_rule(epilogue.rule, [&]<class Formula>(Formula) FASTNN_LAMBDA {
+        updating_kernel<kVectors, Formula>(run, first, first + count, epilogue, j);
+      });
+    });
+    for (Index c = 0; is_buffered && c < cols; c += kStrip)
+      finish(epilogue, first, j + c, buffer + c, width, count, least(kStrip, cols - c));
+  };
+
+  const bool is_paced = is_buffered || (last && workspace.output_is_cold);
+  const Index group = updates && leaves_rows ? job.rows : is_paced ? kFinishedTogether : 32;
   for (Index i = 0; i < job.rows; i += group) {
     const Index rows = least(group, job.rows - i);
-    const Run run{terms + i,
-                  job.a.from(i, k),
-                  b,
-                  k % kSumBlock ? carried + i * width : nullptr,
-                  ends_block && k >= kSumBlock ? partial + i * width : nullptr,
-                  last ? finished : (ends_block ? partial : carried) + i * width};
-    const auto multiply_rows = [&](Index first, Index count) {
-      for (Index c = 0; last && !leaves_rows && workspace.output_is_cold && c < cols; c += kStrip) {
-        job.epilogue.prefetch(i + first, j + c, count, cols - c);
-      }
-      unrolled<kSkippingVectors>([&](auto v) FASTNN_LAMBDA {
-        constexpr int kVectors = decltype(v)::value + 1;
-        if (width != kVectors * kLanes) return;
-        if (!updates) return storing_kernel<kVectors>(run, first, first + count);
-        with_rule(job.epilogue.rule, [&]<class Formula>(Formula) FASTNN_LAMBDA {
-          updating_kernel<kVectors, Formula>(run, first, first + count, job.epilogue, i, j);
-        });
-      });
-      for (Index c = 0; last && !updates && c < cols; c += kStrip) {
-        finish(job.epilogue, i + first, j + c, finished + first * width + c, width, count,
-               least(kStrip, cols - c));
-      }
-    };
-    if (j == 0) find_terms(run.a, rows, depth, terms + i);
+    if (j == 0) find_terms(run.a.from(i), rows, depth, terms + i);
     workspace.lookahead.advance(rows * 5 / 2);
-
-    if (updates || !leaves_rows) {
-      multiply_rows(0, rows);
+    if (!(leaves_rows && is_buffered)) {
+      multiply_rows(i, rows);
       continue;
     }
-    for (Index r = 0; r < rows; ++r) {
-      if (run.terms[r]) multiply_rows(r, 1);
+    for (Index r = i; r < i + rows; ++r) {
+      if (terms[r]) multiply_rows(r, 1);
     }
   }
 }

@@ -1,21 +1,11 @@
 #include "cpu/kernels/tiles.h"
 
-#include "math/activation.h"
-
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
 template <int kRows, int kVectors>
 FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
   Vec sums[kRows][kVectors];
-  // Calls `body(sum, its address, v)` for the tile's place in a matrix.
-  const auto each_sum = [&](auto* row, Index stride, const auto& body) FASTNN_LAMBDA {
-    row += i * stride;
-    unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
-      unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { body(sums[r][v], row + v * kLanes, v); });
-      row = opaque(row + stride);
-    });
-  };
   unrolled<kRows * kVectors>([&](auto s) FASTNN_LAMBDA { sums[s / kVectors][s % kVectors] = 0; });
 
   const Index a_row = t.a_row, a_col = t.a_col, b_row = t.b_row;
@@ -33,37 +23,14 @@ FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
     a = opaque(a + a_col);
     b += b_row;
   } while (--remaining);
-
-  const auto add = [](Vec& sum, const Real* at, int) FASTNN_LAMBDA { sum = sum + load(at); };
-  if (t.earlier) each_sum(t.earlier, t.earlier_row, add);
-  if (t.bias) {
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
-      const Vec bias = load(t.bias + v * kLanes);
-      unrolled<kRows>([&](auto r) FASTNN_LAMBDA { sums[r][v] = sums[r][v] + bias; });
-    });
-  }
-  if (t.relu) {
-    unrolled<kRows * kVectors>([&](auto s) FASTNN_LAMBDA {
-      sums[s / kVectors][s % kVectors] = math::Relu::value(sums[s / kVectors][s % kVectors]);
-    });
-  }
-  if (t.relu_output) {
-    each_sum(t.relu_output, t.relu_output_row, [](Vec& sum, const Real* y, int) FASTNN_LAMBDA {
-      sum = sum * math::Relu::slope(load(y));
-    });
-  }
-  const auto store_sums = [&](auto last) FASTNN_LAMBDA {
-    each_sum(t.c, t.c_row, [&](Vec sum, Real* to, int v) FASTNN_LAMBDA {
-      v == kVectors - 1 ? last.store(to, sum) : store(to, sum);
-    });
-  };
-  t.last_lanes == kLanes ? store_sums(Whole{}) : store_sums(Part{t.last_lanes});
+  t.to.land(sums, i);
 }
 
 template <int kRows, int kVectors>
-void tile_kernel(const Tile& t, Index count, Lookahead& lookahead) {
+void tile_kernel(const Tile& t, Index first, Index count, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
-  for (Index i = 0; i < count * kRows; i += kRows) one_tile<kRows, kVectors>(*opaque(&t), i, ahead);
+  for (Index i = first; count; --count, i += kRows)
+    one_tile<kRows, kVectors>(*opaque(&t), i, ahead);
   lookahead.next = ahead.next;
 }
 
@@ -108,11 +75,11 @@ FASTNN_INLINE void dot_block(const Tile& t, Index i, Index spacing, Index j, Loo
   });
   unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
     Real* const row = totals + r * kCols;
-    if (t.earlier) {
+    if (t.to.earlier) {
       for (int c = 0; c < kCols; ++c)
-        row[c] += t.earlier[(i + r * spacing) * t.earlier_row + j + c];
+        row[c] += t.to.earlier[(i + r * spacing) * t.to.earlier_row + j + c];
     }
-    __builtin_memcpy(t.c + (i + r * spacing) * t.c_row + j, row, kCols * sizeof(Real));
+    __builtin_memcpy(t.to.c + (i + r * spacing) * t.to.c_row + j, row, kCols * sizeof(Real));
   });
 }
 
@@ -131,18 +98,20 @@ void dot_kernel(const Tile& tile, Index first, Index count, Index cols, Lookahea
 }
 
 template <int... kShape>
-FASTNN_INLINE void call_tile_kernel(const Tile& tile, Index count, Lookahead& lookahead, int shape,
+FASTNN_INLINE void call_tile_kernel(const Tile& tile, Index first, Index count,
+                                    Lookahead& lookahead, int shape,
                                     std::integer_sequence<int, kShape...>) {
-  static constexpr void (*kKernels[])(const Tile&, Index, Lookahead&) = {
+  static constexpr void (*kKernels[])(const Tile&, Index, Index, Lookahead&) = {
       tile_kernel<kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
-  kKernels[shape](tile, count, lookahead);
+  kKernels[shape](tile, first, count, lookahead);
 }
 
 }  // namespace
 
-void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookahead& lookahead) {
-  if (rows > kTileRows) return tile_kernel<kNarrowTileRows, 1>(tile, count, lookahead);
-  call_tile_kernel(tile, count, lookahead, (rows - 1) * kTileVectors + vectors - 1,
+void multiply_tiles(const Tile& tile, Index first, int rows, int vectors, Index count,
+                    Lookahead& lookahead) {
+  if (rows > kTileRows) return tile_kernel<kNarrowTileRows, 1>(tile, first, count, lookahead);
+  call_tile_kernel(tile, first, count, lookahead, (rows - 1) * kTileVectors + vectors - 1,
                    std::make_integer_sequence<int, kTileRows * kTileVectors>{});
 }
 

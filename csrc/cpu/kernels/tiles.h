@@ -1,8 +1,8 @@
 // The innermost loops of a dense product.
 #pragma once
 
+#include "cpu/kernels/landing.h"
 #include "cpu/kernels/lookahead.h"
-#include "cpu/kernels/matrix.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 
@@ -11,37 +11,27 @@ constexpr Index kSumBlock = 256;
 // Dot products spread each sum over the lanes, so their blocks can be deeper.
 constexpr Index kDotDepth = kSumBlock * kLanes;
 
-// c = a @ b + earlier, for a tile of up to kTileRows rows and kTileVectors whole vectors.
-// No alignment is needed. `earlier` is optional, and may be `c`.
+// a @ b, for tiles of up to kTileRows rows and kTileVectors whole vectors. No alignment is needed.
 struct Tile {
   Index depth;  // at least 1
   const Real* a;
   Index a_row, a_col;
   const Real* b;  // its rows have stride 1
   Index b_row;
-  const Real* earlier;
-  Index earlier_row;
-  Real* c;
-  Index c_row;
+  Landing to;
   Index b_jump = 0;  // as in Matrix; for dot products only
-
-  // What tiles can do to c while it is in registers, in this order. The pointers are optional.
-  const Real* bias = nullptr;
-  bool relu = false;
-  const Real* relu_output = nullptr;  // c is multiplied by relu's slope there
-  Index relu_output_row = 0;
-  int last_lanes = kLanes;  // those of a row's last vector that are stored
 };
 
 // A tile of one vector may also have this many rows: kTileRows sums cannot cover an FMA's latency.
 constexpr int kNarrowTileRows = 8;
 
-// Does `count` such tiles, one below another.
-void multiply_tiles(const Tile& tile, int rows, int vectors, Index count, Lookahead& lookahead);
+// Does `count` such tiles, one below another, from the row `first` on.
+void multiply_tiles(const Tile& tile, Index first, int rows, int vectors, Index count,
+                    Lookahead& lookahead);
 
 // The same for any rows and columns, where `b` is stored transposed: each entry is a dot product
 // of two runs of stride 1, so no lanes are wasted however few the columns. `a_col` is unused, and
-// `b_row` is the distance between columns.
+// `b_row` is the distance between columns. The landing only adds what is earlier, and stores.
 void multiply_dots(const Tile& tile, Index rows, Index cols, Lookahead& lookahead);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD
