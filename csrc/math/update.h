@@ -152,6 +152,13 @@ constexpr bool kChangesWeights = true;
 template <>
 inline constexpr bool kChangesWeights<Store> = false;
 
+template <class Formula>
+constexpr bool kTakesRoots = false;
+template <>
+inline constexpr bool kTakesRoots<RmsProp> = true;
+template <bool kDecays>
+inline constexpr bool kTakesRoots<Adam<kDecays>> = true;
+
 }  // namespace math
 
 // Calls `use` with the formula of `rule`. Put the loop inside `use`.

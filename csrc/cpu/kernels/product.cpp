@@ -1,9 +1,9 @@
 #include "cpu/kernels/product.h"
 
 #include "cpu/kernels/one_row.h"
-#include "cpu/kernels/shallow.h"
 #include "cpu/kernels/skipping.h"
 #include "cpu/kernels/tiles.h"
+#include "cpu/kernels/updating.h"
 
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
@@ -225,11 +225,11 @@ double Job::cycles() const {
 
 void multiply(const Job& job, Workspace& workspace) {
   if (job.sparse_a) return multiply_by_entries(job, workspace);
-  if (job.rows == 1 && try_shallow_update(job)) return;
+  if (job.rows == 1 && try_updating(job, workspace.lookahead)) return;
   if (try_one_row(job, workspace.scratch)) return;
   if (job.method == Method::dots) return multiply_by_dots(job, workspace);
   if (job.may_skip_zeros && try_skipping_zeros(job, workspace)) return;
-  if (try_shallow_update(job)) return;
+  if (try_updating(job, workspace.lookahead)) return;
   multiply_by_tiles(job, workspace);
 }
 

@@ -5,25 +5,13 @@ namespace {
 
 template <int kRows, int kVectors>
 FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
-  Vec sums[kRows][kVectors];
-  unrolled<kRows * kVectors>([&](auto s) FASTNN_LAMBDA { sums[s / kVectors][s % kVectors] = 0; });
-
-  const Index a_row = t.a_row, a_col = t.a_col, b_row = t.b_row;
-  const Real *a = t.a + i * a_row, *b = t.b;
+  TileSums<kRows, kVectors> tile(t, i);
   Index remaining = t.depth;
   do {
     ahead.advance();
-    Vec row[kVectors];
-    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { row[v] = load(b + v * kLanes); });
-    unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
-      const Vec factor = a[r * a_row];
-      unrolled<kVectors>([&](auto v)
-                             FASTNN_LAMBDA { sums[r][v] = fma(factor, row[v], sums[r][v]); });
-    });
-    a = opaque(a + a_col);
-    b += b_row;
+    tile.add_term();
   } while (--remaining);
-  t.to.land(sums, i);
+  t.to.land(tile.sums, i);
 }
 
 template <int kRows, int kVectors>
@@ -35,14 +23,6 @@ void tile_kernel(const Tile& t, Index first, Index count, Lookahead& lookahead) 
 }
 
 constexpr int kDotRows = 4, kDotCols = kRegisters / 8;
-
-// GCC would rather load `x` again in each instruction that uses it.
-FASTNN_INLINE Vec in_register(Vec x) {
-#ifdef __x86_64__
-  asm("" : "+v"(x.v));
-#endif
-  return x;
-}
 
 // Stores the dot products of kRows rows, which are `spacing` apart from row `i` on, and kCols
 // columns from `j` on.

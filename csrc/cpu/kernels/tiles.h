@@ -22,6 +22,35 @@ struct Tile {
   Index b_jump = 0;  // as in Matrix; for dot products only
 };
 
+// A tile's sums, in registers. `a` and `b` move on with each term.
+template <int kRows, int kVectors>
+struct TileSums {
+  const Real* a;
+  const Index a_row, a_col;
+  const Real* b;
+  const Index b_row;
+  Vec sums[kRows][kVectors];
+
+  FASTNN_INLINE TileSums(const Tile& t, Index i)
+      : a(t.a + i * t.a_row), a_row(t.a_row), a_col(t.a_col), b(t.b), b_row(t.b_row) {
+    unrolled<kRows * kVectors>([&](auto s) FASTNN_LAMBDA { sums[s / kVectors][s % kVectors] = 0; });
+  }
+
+  FASTNN_INLINE void add_term() {
+    Vec row[kVectors];
+    unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
+      row[v] = kRows > 1 ? in_register(load(b + v * kLanes)) : load(b + v * kLanes);
+    });
+    unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
+      const Vec factor = a[r * a_row];
+      unrolled<kVectors>([&](auto v)
+                             FASTNN_LAMBDA { sums[r][v] = fma(factor, row[v], sums[r][v]); });
+    });
+    a = kRows > 1 ? opaque(a + a_col) : a + a_col;
+    b += b_row;
+  }
+};
+
 // A tile of one vector may also have this many rows: kTileRows sums cannot cover an FMA's latency.
 constexpr int kNarrowTileRows = 8;
 

@@ -173,12 +173,20 @@ FASTNN_INLINE void unrolled(const Body& body) {
   }(std::make_integer_sequence<int, kCount>{});
 }
 
-// Hides where a pointer came from. GCC would otherwise work out every address of an unrolled block
-// ahead of its loop, and spill them all.
+// Hides where a pointer or an offset came from. GCC would otherwise work out every address of an
+// unrolled block ahead of its loop, and spill them all.
 template <class T>
-FASTNN_INLINE T* opaque(T* pointer) {
-  asm volatile("" : "+r"(pointer));
-  return pointer;
+FASTNN_INLINE T opaque(T place) {
+  asm volatile("" : "+r"(place));
+  return place;
+}
+
+// GCC would rather load `x` again in each instruction that uses it.
+FASTNN_INLINE Vec in_register(Vec x) {
+#ifdef __x86_64__
+  asm("" : "+v"(x.v));
+#endif
+  return x;
 }
 
 // Picks lanes from `a`, numbered from 0, and `b`, numbered from kLanes.

@@ -126,16 +126,24 @@ void entries::column_sums(const Context& context, const Tensor& x, const Tensor&
 }
 
 void entries::bias_add(const Context&, const Tensor& x, const Tensor& bias, const Tensor& out) {
-  if (bias.cols == 1) {
-    const Real offset = *view(bias).data;
-    return spread(x.rows * x.cols, kCopyCost, kStrip, [&](Index first, Index count) {
-      rescale(view(x).from(0, first), 1, offset, view(out).from(0, first), 1, count);
-    });
+  const Index total = x.rows * x.cols;
+  const Real* terms = view(bias).data;
+  Index width = bias.cols;
+  Real repeated[kStrip * kLanes];
+  if (width < kStrip) {  // several short rows make one of whole vectors
+    width = least(total, width * (width < kTileVectors ? kStrip : kLanes));
+    for (Index i = 0; i < width; ++i)
+      repeated[i] = i < bias.cols ? terms[i] : repeated[i - bias.cols];
+    terms = repeated;
   }
-  const Epilogue epilogue{.out = view(out), .bias = view(bias).data};
-  spread(x.rows, double(x.cols) * kCopyCost, 1, [&](Index first, Index count) {
-    finish(epilogue, first, 0, view(x).at(first, 0), x.row_stride, count, x.cols);
-  });
+  if (total == 0) return;
+  const Epilogue epilogue{.out = {view(out).data, width}, .bias = terms};
+  const auto add = [&](Index first, Index count, Index cols) {
+    finish(epilogue, first, 0, view(x).data + first * width, width, count, cols);
+  };
+  spread(total / width, double(width) * kCopyCost, 1,
+         [&](Index first, Index count) { add(first, count, width); });
+  add(total / width, 1, total % width);
 }
 
 void entries::activate(const Context&, Activation activation, const Tensor& x,
