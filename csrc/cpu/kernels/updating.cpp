@@ -60,7 +60,8 @@ __attribute__((noinline)) void row_kernel(const Job& job, Index first, Index j, 
 
 template <int kVectors, class Formula>
 __attribute__((noinline)) Index small_tile_kernel(const Job& job, Index j) {
-  return update_tiles<kNarrowTileRows / kVectors, kVectors>(job, Update<Formula>(job.epilogue, 0, 0), 0, j);
+  return update_tiles<kNarrowTileRows / kVectors, kVectors>(
+      job, Update<Formula>(job.epilogue, 0, 0), 0, j);
 }
 
 // Like that, but each tile's rows are updated among the terms of the next.
@@ -99,7 +100,9 @@ FASTNN_INLINE bool try_formula(const Job& job, Lookahead& lookahead) {
     return true;
   }
   const bool is_deep = job.depth > kShallow;
-  if (is_deep && (!math::kTakesRoots<Formula> || job.rows < kNarrowTileRows|| job.depth > kDeepestStaggered)) return false;
+  if (is_deep &&
+      (!math::kTakesRoots<Formula> || job.rows < kNarrowTileRows || job.depth > kDeepestStaggered))
+    return false;
   for (Index j = 0; j < job.cols; j += kStrip) {
     Index done = 0;
     with_vectors(job, j, [&](auto vectors) FASTNN_LAMBDA {
@@ -122,8 +125,9 @@ bool try_updating(const Job& job, Lookahead& lookahead) {
     return false;
   }
   bool is_done = false;
-  with_rule(job.epilogue.rule, [&]<class Formula>(Formula)
-                                   FASTNN_LAMBDA { is_done = try_formula<Formula>(job, lookahead); });
+  with_rule(job.epilogue.rule, [&]<class Formula>(Formula) FASTNN_LAMBDA {
+    is_done = try_formula<Formula>(job, lookahead);
+  });
   return is_done;
 }
 
