@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <vector>
 
 #include "bindings/bindings.h"
@@ -239,6 +240,19 @@ py::object are_below(const py::sequence& arrays, double limit) {
   return py::bool_(true);
 }
 
+// Copies contiguous arrays into `room`, one after another, or back from there.
+void copy_all(const std::vector<py::array>& arrays, py::array room, bool back) {
+  char* next = static_cast<char*>(room.mutable_data());
+  const char* const end = next + room.nbytes();
+  for (py::array array : arrays) {
+    const py::ssize_t bytes = array.nbytes();
+    if (!(array.flags() & py::array::c_style) || bytes > end - next)
+      throw py::value_error("the arrays do not match their copy");
+    back ? std::memcpy(array.mutable_data(), next, bytes) : std::memcpy(next, array.data(), bytes);
+    next += bytes;
+  }
+}
+
 }  // namespace
 
 void bind_shortcuts(py::module_& module) {
@@ -249,6 +263,7 @@ void bind_shortcuts(py::module_& module) {
   module.def("try_loss", loss);
   module.def("try_predict", predict);
   module.def("try_are_below", are_below);
+  module.def("copy_all", copy_all);
   module.def("is_plain_update", is_plain_update);
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -63,9 +63,13 @@ class Device:
         copy[...] = array
         return copy
 
-    def copy_window(self, array: Array) -> Any:
-        """A view of a contiguous array for quick copies, written `window[:] = other_window`."""
-        return array.data.cast("B")  # NumPy's own copies hand the GIL to other threads
+    def room_for(self, arrays: Sequence[Array]) -> Any:
+        """Memory for a copy of some contiguous arrays."""
+        return np.empty(sum([array.nbytes for array in arrays]), np.uint8)
+
+    def copy_all(self, arrays: Sequence[Array], room: Any, back: bool = False) -> None:
+        """Copies `arrays` into their `room`, or back from it."""
+        _cpu.copy_all(arrays, room, back)  # NumPy's own copies hand the GIL to other threads
 
     def take(self, array: Array) -> Array:
         """`array` on this device, copied only if it is on another."""

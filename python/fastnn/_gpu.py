@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -84,8 +85,12 @@ class Gpu(Device):
             copy[...] = source
         return copy
 
-    def copy_window(self, array: Array) -> Any:
-        return array
+    def room_for(self, arrays: Sequence[Array]) -> Any:
+        return [self.empty(array.shape, array.dtype) for array in arrays]
+
+    def copy_all(self, arrays: Sequence[Array], room: Any, back: bool = False) -> None:
+        for target, source in zip(*((arrays, room) if back else (room, arrays)), strict=True):
+            target[:] = source
 
     def take(self, array: Array) -> Array:
         if device_of(array) is self:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from fastnn import _claims, _cpu
@@ -32,16 +33,15 @@ class Guard:
         claim: _claims.Claim | None = None,
     ):
         slots = optimizer._slots_for(parameters, device)
-        self._arrays = live = [*parameters, *(array for slot in slots for array in slot)]
-        self._live = [device.copy_window(array) for array in live]
-        self._saved = [device.copy_window(device.empty(array.shape, array.dtype)) for array in live]
+        self._arrays = [*parameters, *chain.from_iterable(slots)]
+        self._saved = device.room_for(self._arrays)
         self._attributes = [(optimizer, "iterations"), (optimizer, "_learning_rate"), *attributes]
         self._claim = claim or _claims.Claim(())
         self._is_claimed, self._device = claim is not None, device
 
     def __enter__(self) -> None:
         self._values = [getattr(owner, name) for owner, name in self._attributes]
-        _copy(self._live, self._saved)
+        self._device.copy_all(self._arrays, self._saved)
         self._claim.undo = self._undo_in_child
 
     def __exit__(self, failure: object, *details: object) -> None:
@@ -56,7 +56,7 @@ class Guard:
         self._claim.undo = None
 
     def undo(self) -> None:
-        _copy(self._saved, self._live)
+        self._device.copy_all(self._arrays, self._saved, back=True)
         for (owner, name), value in zip(self._attributes, self._values, strict=True):
             setattr(owner, name, value)
 
@@ -83,8 +83,3 @@ def are_ordinary(arrays: Sequence[Array | None]) -> bool:
 
 def are_finite(arrays: Iterable[Array]) -> bool:
     return all(device_of(array).xp.isfinite(array).all() for array in arrays)
-
-
-def _copy(sources: Sequence[Any], targets: Sequence[Any]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        target[:] = source

@@ -12,9 +12,9 @@ constexpr int kMostNarrowOutputs = kRegisters * 3 / 8;
 // All but `delta` are padded, and have rows of stride 1 and no jumps.
 struct NarrowStage {
   Index rows, inputs, outputs;  // at most kSumBlock rows
-  const Matrix &x, &delta;
-  const Matrix& kernel;  // outputs x inputs
-  const Matrix& below;   // receives delta @ kernel, times the slope of the activation that gave x
+  Matrix x, delta;
+  Matrix kernel;  // outputs x inputs
+  Matrix below;   // receives delta @ kernel, times the slope of the activation that gave x
   Activation activation;
   const Epilogue& gradient;  // takes delta.T @ x, and may update the kernel
 };
