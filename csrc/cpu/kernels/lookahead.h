@@ -1,6 +1,6 @@
-// Fetches the rows that a thread will gather next, one cache line in each turn of its products'
+// Fetches the rows that a thread will gather next, three cache lines in four turns of its products'
 // innermost loops, so that waiting for memory overlaps with arithmetic. A turn takes about ten
-// cycles, which is how often one core can draw a line from memory.
+// cycles. At a quicker pace the core runs out of room for its misses, and the loop stalls.
 #pragma once
 
 #include "cpu/kernels/vector.h"
@@ -12,14 +12,15 @@ constexpr Index kGatherRows = 264;
 
 // The lines that are still to be fetched. A loop works on a copy, which stays in registers.
 struct Lookahead {
-  const std::uintptr_t *next = nullptr, *end = nullptr;
+  std::uintptr_t next = 0, end = 0;  // addresses in a LineList; `next` moves by parts of an entry
 
   static FASTNN_INLINE void fetch(std::uintptr_t line) {
     __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
   }
 
-  FASTNN_INLINE void advance(Index lines = 1) {
-    for (Index i = 0; i < lines && next < end; ++i) fetch(*next++);
+  FASTNN_INLINE void advance(Index turns = 1) {
+    for (Index i = 0; i < turns && next < end; ++i, next += sizeof next * 3 / 4)
+      fetch(*reinterpret_cast<const std::uintptr_t*>(next & -sizeof next));
   }
 };
 
@@ -49,7 +50,9 @@ class LineList {
     count_ = used;
   }
 
-  FASTNN_INLINE Lookahead lookahead() const { return {lines_, lines_ + count_}; }
+  FASTNN_INLINE Lookahead lookahead() const {
+    return {std::uintptr_t(lines_), std::uintptr_t(lines_ + count_)};
+  }
 
  private:
   static constexpr Index kMostLines = 4096;  // more would push the weights out of L2
