@@ -10,9 +10,9 @@ from workloads import compiled
 pytestmark = pytest.mark.sanitize
 
 
-def check(draw, dtype, front, x, widths, batch_size, epochs=1):
+def check(draw, dtype, front, x, widths, batch_size, epochs=1, most_outputs=12):
     labels = draw.pick("numbers", "real", "soft")
-    outputs = draw.size(12, 1 if labels == "real" else 2)
+    outputs = draw.size(most_outputs, 1 if labels == "real" else 2)
     # With many values, some input of relu is always within a rounding error of its kink.
     names = (
         "tanh",
@@ -113,3 +113,18 @@ def test_many_steps_of_a_few_rows(draw, dtype):
     front, x = draw_features(draw, draw_rows(draw, batch_size, 3, 5), draw.size(140, 1))
     widths = [draw.size(draw.pick(140, 14), 1) for _ in range(draw.pick(2, 1, 3))]
     check(draw, dtype, front, x, widths, batch_size)
+
+
+@seeded(12, campaign=10)
+def test_many_outputs(draw, dtype):
+    batch_size = draw.pick(1, 15, 16, 17, 33, draw.size(300, 1))
+    front, x = draw_features(draw, draw_rows(draw, batch_size, 0, 1, 3), draw.size(30, 1))
+    widths = [draw.size(40, 1) for _ in range(draw.pick(0, 1))]
+    check(draw, dtype, front, x, widths, batch_size, most_outputs=draw.pick(70, 200, 1100))
+
+
+@seeded(12, campaign=12)
+def test_many_steps_of_middling_batches(draw, dtype):
+    batch_size = draw.pick(12, 13, 128, 129, draw.integer(13, 47))
+    front, x = draw_features(draw, draw_rows(draw, batch_size, 3, 4), draw.size(100, 1))
+    check(draw, dtype, front, x, [draw.size(140, 1) for _ in range(draw.pick(1, 2))], batch_size)

@@ -39,6 +39,29 @@ def test_a_bad_feature_late_in_an_epoch_undoes_the_epoch(device, rng, name):
     assert any(all(map(np.array_equal, state(model), result)) for result in resumed)
 
 
+@pytest.mark.parametrize("loss", ["mse", "mae", "huber"])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("outputs", [1, 70])
+def test_a_bad_target_is_named_and_changes_nothing(device, rng, loss, value, outputs):
+    model = nn.Sequential([nn.Input(5), nn.Dense(outputs, "relu")], seed=0, device=device)
+    model.compile(nn.Adam(), loss)
+    x, y = rng.normal(size=(90, 5)), rng.normal(size=(90, outputs))
+    model.fit(x, y, 16, verbose=0)
+    before = state(model)
+    y[88, -1] = value
+    for options in (
+        {},
+        {"epochs": 5},
+        {"shuffle": False},
+        {"callbacks": nn.callbacks.EarlyStopping("loss")},
+        {"sample_weight": np.arange(90) != 88},
+        {"validation_split": 0.2, "shuffle": False},
+    ):
+        with pytest.raises(ValueError, match=f"y holds {value} at row 88, column {outputs - 1},"):
+            model.fit(x, y, 16, verbose=0, **options)
+        assert_same_state(model, before)
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e39])
 @pytest.mark.parametrize("at", [(0, 0), (17, 31), (39, 66)], ids=str)
 @pytest.mark.parametrize("order", ["C", "F"])
