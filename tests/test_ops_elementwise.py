@@ -176,3 +176,11 @@ def test_single_operations_keep_subnormals(device, dtype):
     for doubled, kept in device.call(lambda x: (ops.bias_add(x, x), ops.relu(x)), x):
         assert_close(doubled, 2 * x)
         assert_close(kept, x)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("columns", [1, 2, 3, 4, 7, 15, 31, 63, 64])
+def test_a_narrow_bias_over_many_rows(device, rng, dtype, columns):
+    for rows in 1, 16, 131:
+        x = rng.normal(size=(rows, columns)).astype(dtype)
+        check_bias(device.call, x, rng.normal(size=columns).astype(dtype))

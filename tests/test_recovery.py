@@ -46,20 +46,23 @@ def test_a_bad_target_is_named_and_changes_nothing(device, rng, loss, value, out
     model = nn.Sequential([nn.Input(5), nn.Dense(outputs, "relu")], seed=0, device=device)
     model.compile(nn.Adam(), loss)
     x, y = rng.normal(size=(90, 5)), rng.normal(size=(90, outputs))
-    model.fit(x, y, 16, verbose=0)
-    before = state(model)
+    history = model.fit(x, y, 16, verbose=0)
+    before, begun = state(model), []
     y[88, -1] = value
     for options in (
         {},
         {"epochs": 5},
         {"shuffle": False},
-        {"callbacks": nn.callbacks.EarlyStopping("loss")},
+        {"epochs": 0},
+        {"callbacks": nn.callbacks.LambdaCallback(on_train_begin=begun.append)},
         {"sample_weight": np.arange(90) != 88},
         {"validation_split": 0.2, "shuffle": False},
     ):
         with pytest.raises(ValueError, match=f"y holds {value} at row 88, column {outputs - 1},"):
             model.fit(x, y, 16, verbose=0, **options)
         assert_same_state(model, before)
+        assert model.history is history
+        assert not begun
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e39])

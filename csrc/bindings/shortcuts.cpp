@@ -248,7 +248,7 @@ void copy_all(const std::vector<py::array>& arrays, py::array room, bool back) {
     const py::ssize_t bytes = array.nbytes();
     if (!(array.flags() & py::array::c_style) || bytes > end - next)
       throw py::value_error("the arrays do not match their copy");
-    back ? std::memcpy(array.mutable_data(), next, bytes) : std::memcpy(next, array.data(), bytes);
+    std::memcpy(back ? array.mutable_data() : next, back ? next : array.data(), bytes);
     next += bytes;
   }
 }

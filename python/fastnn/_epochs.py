@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fastnn import _claims, _report
 from fastnn._arrays import whole_number
 from fastnn._feeds import Feed
+from fastnn._labelling import check_deferred
 from fastnn._ranks import Ranks
 from fastnn._scores import Scores
 from fastnn._training import Trainer
@@ -102,7 +103,9 @@ class Epochs:
         columns: tuple[str, ...] | None,
     ) -> History:
         history = History({"verbose": self._verbose, "epochs": self._last, "steps": training.steps})
-        ranks = self._ranks
+        ranks, earlier_history = self._ranks, model.history
+        if self._callbacks or not self._numbers:
+            check_deferred(training.whole, trainer.loss.name)
         self._follow_first(trainer, with_slots=True)
         kinds = ranks.gather([type(callback).__name__ for callback in self._callbacks])
         if any(kinds):
@@ -118,6 +121,13 @@ class Epochs:
             self._loop(model, trainer, guard, history, training, validation, shuffle)
             if any(kinds):
                 self._follow_first(trainer)
+        except FloatingPointError:
+            try:
+                check_deferred(training.whole, trainer.loss.name)
+            except ValueError as error:
+                model.history = earlier_history
+                raise error from None
+            raise
         finally:
             self._record(history)
             if not history.epoch:

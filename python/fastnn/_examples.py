@@ -38,8 +38,8 @@ class Examples:
     """Where a Dataset has settled the batches: their size, and any shuffle still to be done."""
     locate: Callable[[str], str] | None = None
     """Rewrites a message about a row, where these rows are a block of the user's data."""
-    has_unchecked_targets: bool = False
-    """Whether a loss that is not finite may be the fault of a target."""
+    defers_targets: bool = False
+    """Whether the targets are unscanned, so that one may be why a loss is not finite."""
 
     def __len__(self) -> int:
         return len(self.features if self.subset is None else self.subset)

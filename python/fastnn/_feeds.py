@@ -82,8 +82,9 @@ class Feeds:
             # The batches of an own loss may mean something, such as the results of one query.
             return self._epochs(data[0], steps, class_weight, shuffle and self._loss != "own"), None
         if steps is None and not needs_blocks(model._device, model._dtype, *data):
-            all_train = not fraction and model._device is CPU
-            examples = self._read(*data, all_train=all_train).moved_to(model._device)
+            # A target that is not finite then makes the first epoch's loss so.
+            may_defer = not fraction and data[2] is None and model._device is CPU
+            examples = self._read(*data, may_defer=may_defer).moved_to(model._device)
             if fraction:
                 examples, held = examples.split(fraction, seed, self._loss)
             return Feed.of(model._weighted_by_class(examples, self.graph, class_weight), size), held
@@ -151,10 +152,10 @@ class Feeds:
         y: Array,
         weights: Array | None = None,
         class_weight: Mapping[int, float] | None = None,
-        all_train: bool = False,
+        may_defer: bool = False,
     ) -> Examples:
         model, graph = self._model, getattr(self, "graph", None)
-        examples, self.graph = model._read_labelled(x, y, weights, graph, all_train)
+        examples, self.graph = model._read_labelled(x, y, weights, graph, may_defer)
         if class_weight is None:
             return examples
         return model._weighted_by_class(examples, self.graph, class_weight)

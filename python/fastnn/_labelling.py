@@ -33,12 +33,13 @@ def add_targets(
     dtype: DType,
     loss: str,
     metrics: Metrics,
-    all_count: bool = False,
+    *,
+    may_defer: bool = False,
 ) -> None:
     """Checks `y` against outputs of `shape`, and keeps it.
 
-    The targets become int64 labels or a matrix. For an own loss they keep their axes. `all_count`
-    says that each will add to a training loss, which then finds any that is not finite for free.
+    The targets become int64 labels or a matrix. For an own loss they keep their axes. With
+    `may_defer`, a scan that a training loss makes needless is left to `check_deferred`.
     """
     rows = len(examples.features)
     if rows == 0:
@@ -61,13 +62,16 @@ def add_targets(
             targets = match_targets(device, targets, (rows, *shape), dtype, loss)
         if targets.dtype.kind == "f":
             matrix = targets.reshape(rows, -1)
-            examples.has_unchecked_targets = (
-                all_count and device is CPU and loss in _TAKE_ANY_NUMBER
-            )
-            if not examples.has_unchecked_targets:
-                check_values(device, matrix, loss)
+            examples.defers_targets = may_defer and device is CPU and loss in _TAKE_ANY_NUMBER
+            if not examples.defers_targets:
+                _check_values(device, matrix, loss)
             targets = targets if loss == "own" else matrix
     examples.targets = examples.home.take(targets)
+
+
+def check_deferred(examples: Examples | None, loss: str) -> None:
+    if examples is not None and examples.defers_targets:
+        _check_values(CPU, examples.targets, loss)
 
 
 def add_weights(examples: Examples, sample_weight: object, dtype: DType) -> None:
@@ -150,7 +154,7 @@ def _own_targets(
     return class_labels(device, targets.reshape(-1), shape[1]).reshape(targets.shape)
 
 
-def check_values(device: Device, targets: Array, loss: str) -> None:
+def _check_values(device: Device, targets: Array, loss: str) -> None:
     if loss not in _RANGES and loss != "perceptron" and _cpu.try_are_below([targets], math.inf):
         return
     low, high = float(targets.min()), float(targets.max())

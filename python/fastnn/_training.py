@@ -14,7 +14,6 @@ from fastnn._arrays import DType
 from fastnn._device import CPU, Array, Device
 from fastnn._examples import Examples
 from fastnn._graph import Graph
-from fastnn._labelling import check_values
 from fastnn._own_loss import OwnLoss
 from fastnn._scores import GRADIENT_NORM, LOSS, Metrics, Scores
 from fastnn._undoing import ORDINARY_LOSS, Guard, are_finite
@@ -204,8 +203,6 @@ class Trainer:
         self, status: str, examples: Examples, what: str = "the loss or the weights"
     ) -> Exception:
         self.has_failed = True
-        if examples.has_unchecked_targets:
-            check_values(examples.home, examples.targets, self.loss.name)
         if status == "bad_features":
             error = self.graph.explain_bad_features(examples, self.parameters)
             return ValueError(examples.locate(str(error))) if examples.locate else error

@@ -254,7 +254,7 @@ class Sequential(Keeping):
         y: Array,
         sample_weight: Array | None = None,
         graph: Graph | None = None,
-        all_train: bool = False,
+        may_defer: bool = False,
     ) -> tuple[Examples, Graph]:
         """Checked examples and their graph, which must be `graph` if that is given."""
         loss = self._compiled()[1].name
@@ -262,9 +262,9 @@ class Sequential(Keeping):
         graph = graph or self._graph or self._plan(self._layers, examples.shape)
         graph.require_input(examples.shape)
         graph.network_for(loss)
-        shape, all_count = graph.output_shape, all_train and sample_weight is None
+        shape = graph.output_shape
         try:
-            add_targets(examples, y, shape, self._dtype, loss, self._metrics, all_count)
+            add_targets(examples, y, shape, self._dtype, loss, self._metrics, may_defer=may_defer)
         except ShapeMismatch as error:
             raise ValueError(f"{error}{graph.flatten_advice}") from None
         if sample_weight is not None:

@@ -19,8 +19,9 @@ struct Lookahead {
   }
 
   FASTNN_INLINE void advance(Index turns = 1) {
-    for (Index i = 0; i < turns && next < end; ++i, next += sizeof next * 3 / 4)
-      fetch(*reinterpret_cast<const std::uintptr_t*>(next & -sizeof next));
+    constexpr std::uintptr_t kEntry = sizeof next, kPace = kEntry * 3 / 4;
+    for (Index i = 0; i < turns && next < end; ++i, next += kPace)
+      fetch(*reinterpret_cast<const std::uintptr_t*>(next - next % kEntry));
   }
 };
 

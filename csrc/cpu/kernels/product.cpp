@@ -49,8 +49,10 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
             a.col,
             b.data,
             b.row,
-            {last ? buffer : partial, last ? vectors * kLanes : kStrip, first ? nullptr : partial,
-             kStrip}};
+            {.c = last ? buffer : partial,
+             .c_row = last ? vectors * kLanes : kStrip,
+             .earlier = first ? nullptr : partial,
+             .earlier_row = kStrip}};
   const bool is_buffered = last && !tile.to.take_over(epilogue, top, j, cols, bias);
   const bool prefetches = last && depth >= 32 && workspace.output_is_cold;
   const auto do_tiles = [&](Index i, Index count, Index height) FASTNN_LAMBDA {

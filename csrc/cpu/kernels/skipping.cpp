@@ -130,14 +130,16 @@ void multiply_run(const Job& job, Index k, Index j, Terms* terms, Real* carried,
 
   constexpr Index kFinishedTogether = 16;
   alignas(64) Real buffer[kFinishedTogether * kSkippingStrip], bias[kSkippingStrip];
-  Run run{terms,
-          job.a.from(0, k),
-          b,
-          k % kSumBlock ? carried : nullptr,
-          {last         ? buffer
-           : ends_block ? partial
-                        : carried,
-           width, ends_block && k >= kSumBlock ? partial : nullptr, width}};
+  Run run{.terms = terms,
+          .a = job.a.from(0, k),
+          .b = b,
+          .carried = k % kSumBlock ? carried : nullptr,
+          .to = {.c = last         ? buffer
+                      : ends_block ? partial
+                                   : carried,
+                 .c_row = width,
+                 .earlier = ends_block && k >= kSumBlock ? partial : nullptr,
+                 .earlier_row = width}};
   const bool updates =
       last && epilogue.kind == Finish::update && (epilogue.out.padded || cols == width);
   const bool is_buffered =

@@ -230,8 +230,8 @@ FASTNN_INLINE void transpose(Vec (&rows)[kLanes]) {
   }
 }
 
-// Lane i of the result combines the lanes of `x[i]`, in the same order for any kCount. Overwrites
-// x.
+// Lane i of the result combines the lanes of `x[i]`, in the same order for any kCount.
+// It overwrites `x`.
 template <int kCount, int kRun = 1, class Lanes, class Combine>
 FASTNN_INLINE Lanes fold_each(Lanes* x, const Combine& combine) {
   if constexpr (kRun < kLanes) {

@@ -129,7 +129,7 @@ void entries::bias_add(const Context&, const Tensor& x, const Tensor& bias, cons
   const Index total = x.rows * x.cols;
   const Real* terms = view(bias).data;
   Index width = bias.cols;
-  Real repeated[kStrip * kLanes];
+  Real repeated[kStrip * greatest(kLanes, kTileVectors)];
   if (width < kStrip) {  // several short rows make one of whole vectors
     width = least(total, width * (width < kTileVectors ? kStrip : kLanes));
     for (Index i = 0; i < width; ++i)

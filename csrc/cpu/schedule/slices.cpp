@@ -82,7 +82,7 @@ Slices::Slices(Arena& arena, const Plan& plan, const Weights* weights, const Exa
     last.activation = Activation::linear;
     last.bias = bias_of(s);
     slice.weights[last.kernel] = portion;
-    slice.weights[last.kernel].portions = 1;
+    slice.weights[last.kernel].portions = 1;  // to its own small network, it is the whole kernel
     if (last.bias != kAbsent) slice.weights[last.bias] = weights[last.bias];
     if (offsets_) {
       last.bias = last.kernel + 1;
@@ -178,7 +178,7 @@ Examples Slices::share(const Team& team) const {
 }
 
 Index Slices::first_column(Index slice) const {
-  return slice < count_ ? slices_[slice].buffers.origin.column : examples_.features.cols;
+  return slice < count_ ? slices_[slice].weights[0].top : examples_.features.cols;
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

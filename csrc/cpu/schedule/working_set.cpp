@@ -61,7 +61,7 @@ WorkingSet::WorkingSet(Arena& arena, const Plan& plan, const Training* training,
     if (const Halving cut = halving(plan, layout, i); cut != Halving::none) {
       prepare_halves(arena, layout, i, cut);
     } else if (i + 1 == layout.sliced) {
-      prepare_portions(arena, layout, stage.kernel, int(layout.slices), Halving::inputs);
+      prepare_portions(arena, layout, stage.kernel, int(layout.slices), true);
     } else if (stage.kernel != kAbsent) {
       prepare(arena, layout, stage.kernel, kernel_order(plan, i, layout, training), is_copy);
     }
@@ -80,24 +80,25 @@ void WorkingSet::prepare(Arena& arena, const Layout& layout, int entry, Order or
 }
 
 void WorkingSet::prepare_portions(Arena& arena, const Layout& layout, int p, int count,
-                                  Halving cut) {
+                                  bool by_inputs) {
   if (!has_copies_) prepare(arena, layout, p, Order::rows, false);
   Weights whole = weights_[p];
   whole.portions = count;
   whole.second = entries_;
   entries_ += count - 1;
-  const bool by_inputs = cut == Halving::inputs;
   const Order order =
       is_better_transposed(plan_.parameters[p], layout) ? Order::transposed : Order::strips;
-  for (whole.portion = 0; whole.portion < count; ++whole.portion) {
-    const int entry = whole.entry_of(whole.portion);
-    const Span span(by_inputs ? whole.rows : whole.cols, whole.portion, count, kLineLength);
-    const Weights& w = weights_[entry] = by_inputs
-                                             ? whole.part(span.first, 0, span.count, whole.cols)
+  const auto keeper = [&](Index portion) { return portion * layout.threads / count; };
+  for (int portion = 0; portion < count; ++portion) {
+    const int entry = whole.entry_of(portion);
+    const Span span(by_inputs ? whole.rows : whole.cols, portion, count, kLineLength);
+    Weights& w = weights_[entry] = by_inputs ? whole.part(span.first, 0, span.count, whole.cols)
                                              : whole.part(0, span.first, whole.rows, span.count);
+    w.portion = portion;
     if (!has_copies_) continue;
     prepare(arena, layout, entry, order, true);
-    if (layout.threads > 1) arena.take<Real>(gap_after(w.value));
+    if (layout.threads > 1 && keeper(portion) != keeper(portion + 1))
+      arena.take<Real>(gap_after(w.value));
   }
 }
 
@@ -107,7 +108,7 @@ void WorkingSet::prepare_halves(Arena& arena, const Layout& layout, int i, Halvi
   const Index stride = padded_stride(by_inputs ? weights_[p].cols : weights_[p].rows);
   const Index spacing = layout.batch * stride + kThreadGap;
   Real* const sums = by_inputs || i > 0 ? arena.take<Real>(2 * spacing) : nullptr;
-  prepare_portions(arena, layout, p, 2, cut);
+  prepare_portions(arena, layout, p, 2, by_inputs);
   for (int half = 0; sums && half < 2; ++half)
     weights_[weights_[p].entry_of(half)].sums = {sums + half * spacing, stride, 1, 0, true};
 }

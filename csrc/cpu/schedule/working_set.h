@@ -30,7 +30,9 @@ class WorkingSet {
  private:
   // Gives an entry its slots and its gradient, and if `is_copy` new memory in that order.
   void prepare(Arena& arena, const Layout& layout, int entry, Order order, bool is_copy);
-  void prepare_portions(Arena& arena, const Layout& layout, int parameter, int count, Halving cut);
+  // Cuts a kernel into `count` entries, by its inputs or by its outputs, and prepares each.
+  void prepare_portions(Arena& arena, const Layout& layout, int parameter, int count,
+                        bool by_inputs);
   void prepare_halves(Arena& arena, const Layout& layout, int stage, Halving cut);
   void transfer(const Crew& crew, bool to_caller) const;
 
