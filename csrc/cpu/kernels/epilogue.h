@@ -67,13 +67,15 @@ class Update {
     unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { slots_[s] = e.slots[s] + (out_ - e.out.data); });
   }
 
+  // Returns the new weights.
   template <class Lanes>
-  FASTNN_INLINE void operator()(Index offset, Vec gradient, Lanes lanes) const {
+  FASTNN_INLINE Vec operator()(Index offset, Vec gradient, Lanes lanes) const {
     Vec weight = lanes.load(out_ + offset), state[kMaxSlots];
     unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { state[s] = lanes.load(slots_[s] + offset); });
     Formula::apply(coefficients_, adjusts_ ? adjust_(gradient, weight) : gradient, weight, state);
     unrolled<kSlots>([&](auto s) FASTNN_LAMBDA { lanes.store(slots_[s] + offset, state[s]); });
     if constexpr (math::kChangesWeights<Formula>) lanes.store(out_ + offset, weight);
+    return weight;
   }
 
  private:
@@ -93,5 +95,9 @@ void finish(const Epilogue& epilogue, Index i, Index j, const Real* x, Index x_s
 // Applies `epilogue` to the sum, in order, of `count` padded matrices that lie `spacing` apart.
 void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
                 Index first_row, Index rows, Index cols, bool output_is_cold);
+
+// The same for an update of a padded parameter, whose new values then replace each of the matrices.
+void update_and_return(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
+                       Index first_row, Index rows, Index cols);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

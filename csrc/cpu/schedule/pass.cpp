@@ -162,7 +162,7 @@ bool Pass::score_block(const Block& block, const Objective& objective, Index bat
                               last.outputs, block.crew.workspace.scratch);
   if (delta && objective.loss != Loss::own)
     apply_slope(last.activation, output, delta, delta, rows, last.outputs);
-  tallies_[block.piece].scores += scores;
+  tally(block) += scores;
   return __builtin_isfinite(scores.loss);
 }
 

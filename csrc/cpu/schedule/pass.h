@@ -19,7 +19,7 @@ struct Block {
   Crew crew;
   Stages head;
   Buffers buffers;
-  Index piece;
+  Index piece, pieces;
   bool starts_piece;
 
   const RowNumbers& numbers;
@@ -56,7 +56,7 @@ class Pass {
         RowNumbers& numbers = lane.numbers[lane.next];
         lane.next ^= 1;
         numbers.find(examples_, first + start, part.count);
-        const Block block{crew.alone(), stages, lane.head, piece, b == 0, numbers};
+        const Block block{crew.alone(), stages, lane.head, piece, pieces, b == 0, numbers};
         if (forward_block(block, first, rows)) use(block);
       }
     });
@@ -77,6 +77,8 @@ class Pass {
     if (layout.head_sums_slices()) slices_.hand_back(start, rows);
   }
 
+  // The scores of the block's piece, and of all pieces.
+  FASTNN_INLINE Scores& tally(const Block& block) const { return tallies_[block.piece].scores; }
   Scores scores() const;
 
  private:

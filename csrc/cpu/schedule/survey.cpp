@@ -44,25 +44,37 @@ struct Survey::Patch {
     unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA { total = total + sums[v]; });
     return sum_lanes(total);
   }
+
+  double penalty() const {
+    const Real* const w = weights.value.data;
+    const auto magnitude = [&](Index at, auto lanes)
+                               FASTNN_LAMBDA { return math::magnitude(lanes.load(w + at)); };
+    const auto square = [&](Index at, auto lanes)
+                            FASTNN_LAMBDA { return lanes.load(w + at) * lanes.load(w + at); };
+    return math::penalty_value(weights.penalty, weights.penalty.l1 ? sum(magnitude) : 0,
+                               weights.penalty.l2 ? sum(square) : 0);
+  }
 };
 
 Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Layout& layout)
     : weights_(weights),
       first_by_columns_(plan.parameter_count),
       end_by_columns_(0),
-      first_unshared_(plan.parameter_count) {
+      first_of_head_(plan.parameter_count),
+      end_of_head_(plan.parameter_count),
+      shares_head_(layout.pieces > 1) {
   for (int i = layout.sliced; i < layout.body; ++i) {
     const int kernel = plan.stages[i].kernel;
     if (kernel == kAbsent) continue;
     first_by_columns_ = int(least(first_by_columns_, kernel));
     end_by_columns_ = kernel + 1;
   }
-  for (int i = plan.stage_count - 1; i >= layout.body && layout.pieces == 1; --i) {
-    if (plan.stages[i].kernel != kAbsent) first_unshared_ = plan.stages[i].kernel;
+  for (int i = plan.stage_count - 1; i >= layout.body && layout.pieces; --i) {
+    if (plan.stages[i].kernel != kAbsent) first_of_head_ = plan.stages[i].kernel;
   }
   for (int entry = 0; weights[entry].rows; ++entry) {
     const Weights& w = weights[entry];
-    has_penalties_ |= bool(w.penalty);
+    has_penalties_ |= w.penalty && w.parameter < first_of_head_;
     patches_ += ceil_div(w.stored_rows(), kPatchRows) * ceil_div(w.stored_cols(), patch_cols(w));
   }
   if (!has_penalties_ && !layout.stores_gradients) patches_ = 0;
@@ -81,8 +93,8 @@ void Survey::each_patch(const Team& team, Index part, const Work& work) const {
     const Index down = ceil_div(rows, kPatchRows), across = ceil_div(cols, width);
     const bool by_columns = first_by_columns_ <= p && p < end_by_columns_;
     const Index lines = by_columns ? across : down, each = by_columns ? down : across;
-    const Span span =
-        p < first_unshared_ ? w.share(lines, part, team.size) : Span(part ? 0 : lines, 0, 1);
+    const Span span = p < first_of_head_ || shares_head_ ? w.share(lines, part, team.size)
+                                                         : Span(part ? 0 : lines, 0, 1);
     for (Index n = span.first * each; n < (span.first + span.count) * each; ++n) {
       const Index i = (by_columns ? n % down : n / across) * kPatchRows;
       const Index j = (by_columns ? n / down : n % across) * width;
@@ -96,18 +108,22 @@ void Survey::count_penalties(Team& team, double factor) const {
   if (!has_penalties_) return;
   team.each(team.size, [&](Index part) {
     each_patch(team, part, [&](const Patch& patch) {
-      const Penalty penalty = patch.weights.penalty;
-      const Real* const w = patch.weights.value.data;
-      const auto magnitude = [&](Index at, auto lanes)
-                                 FASTNN_LAMBDA { return math::magnitude(lanes.load(w + at)); };
-      const auto square = [&](Index at, auto lanes)
-                              FASTNN_LAMBDA { return lanes.load(w + at) * lanes.load(w + at); };
-      if (!penalty) return;
-      penalties_[patch.number] +=
-          factor * math::penalty_value(penalty, penalty.l1 ? patch.sum(magnitude) : 0,
-                                       penalty.l2 ? patch.sum(square) : 0);
+      if (patch.weights.penalty && patch.weights.parameter < first_of_head_)
+        penalties_[patch.number] += factor * patch.penalty();
     });
   });
+}
+
+double Survey::head_penalty(const Weights* weights, Index piece, Index pieces,
+                            double factor) const {
+  double total = 0;
+  for (int p = first_of_head_; p < end_of_head_; ++p) {
+    const Weights& w = weights[p];
+    if (!w.penalty) continue;
+    const Span rows(w.stored_rows(), piece, pieces);
+    total += factor * Patch{w, p, 0, rows.first, 0, rows.count, w.stored_cols()}.penalty();
+  }
+  return total;
 }
 
 double Survey::penalty_total() const { return sum_in_order(penalties_, patches_); }

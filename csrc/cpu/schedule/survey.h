@@ -14,9 +14,13 @@ class Survey {
  public:
   Survey(Arena& arena, const Plan& plan, const Weights* weights, const Layout& layout);
 
-  // Adds `factor` times the penalties of the present weights to penalty_total().
+  // Adds `factor` times the penalties of the present weights to penalty_total(). That leaves out
+  // the head of a layout.
   void count_penalties(Team& team, double factor) const;
   double penalty_total() const;
+
+  // `factor` times a piece's share of the head's penalties, from the weights that it works with.
+  double head_penalty(const Weights* weights, Index piece, Index pieces, double factor) const;
 
   // Adds the penalties' gradients to the stored ones.
   void add_penalty_gradients(Team& team) const;
@@ -33,8 +37,9 @@ class Survey {
 
   const Weights* const weights_;
   int first_by_columns_, end_by_columns_;  // the parameters that products cut by columns
-  int first_unshared_;                     // a head of one piece runs on the first thread
-  bool has_penalties_ = false;
+  int first_of_head_, end_of_head_;
+  bool shares_head_;            // one of a single piece runs on the first thread
+  bool has_penalties_ = false;  // before the head
   Index patches_ = 0;
   double *penalties_, *squares_;
 };

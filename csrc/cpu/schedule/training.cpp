@@ -49,12 +49,17 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
     const auto coefficients = math::coefficients<Real>(training.optimizer, step);
     const Sink update{Finish::update, nullptr, training.optimizer.rule, &coefficients};
     const Sink sink = layout.stores_gradients ? Sink{Finish::activate} : update;
-    survey.count_penalties(team, coefficients.penalty * double(rows));
+    const double penalty_factor = coefficients.penalty * double(rows);
+    survey.count_penalties(team, penalty_factor);
     const Index pieces = pass.forward(
         crew, first, rows, plan.noise + step,
         [&](Index piece) { return partials.weights(turn, piece); },
         [&](const Block& block) {
           if (!pass.score_block(block, objective, rows)) return team.stop(Status::diverged);
+          if (block.starts_piece) {
+            pass.tally(block).penalty +=
+                survey.head_penalty(block.head.weights, block.piece, block.pieces, penalty_factor);
+          }
           if (has_own_loss)
             hand_over(training.own_loss, block, block.buffers.values[plan.stage_count]);
           block.head.backward(block.crew, block.buffers, block.numbers.count,
@@ -86,12 +91,13 @@ Outcome entries::train(const Context& context, const Plan& plan, const Examples&
         take_step(crew, step, turn);
         if (team.thread == 0) trial.step_done();
       }
+      partials.settle(team, turn);
       if (end == steps) working_set.store(crew);
     });
   }
   Scores scores = pass.scores();
   scores += extra;
-  scores.penalty = survey.penalty_total();
+  scores.penalty += survey.penalty_total();
   return {status == Status::ok && !__builtin_isfinite(scores.loss + scores.penalty)
               ? Status::diverged
               : status,
