@@ -58,7 +58,7 @@ void multiply_strip(const Matrix& a, const Matrix& b, Index rows, Index cols, In
   const auto do_tiles = [&](Index i, Index count, Index height) FASTNN_LAMBDA {
     if (is_buffered) tile.to.c_first = i;
     if (prefetches) epilogue.prefetch(top + i, j, count * height, cols);
-    multiply_tiles(tile, i, int(height), vectors, count, workspace.lookahead);
+    multiply_tiles(tile, i, int(height), cols, count, workspace.lookahead);
     if (is_buffered) finish(epilogue, top + i, j, buffer, vectors * kLanes, count * height, cols);
   };
   const Index tallest = vectors == 1 ? kNarrowTileRows : kTileRows;

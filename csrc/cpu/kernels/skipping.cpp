@@ -213,7 +213,8 @@ double break_even_density(const Job& job) {
   const double vectors = double(ceil_div(job.cols, kLanes)), depth = double(least(job.depth, kRun));
   const double strips = double(ceil_div(job.cols, kSkippingStrip));
   const double reading_b = vectors / double(job.rows);
-  const double tiles = depth * (0.55 * vectors + reading_b);
+  const double saved = 1 - 1.0 / sharers((job.cols - 1) % kStrip + 1);
+  const double tiles = depth * (0.55 * (vectors - saved) + reading_b);
   const double each_term = 0.55 * vectors + 1.1 * strips + reading_b;
   const double each_run = 20 * strips + vectors + 1.5 * depth / kLanes;
   if (can_leave_rows(job))

@@ -3,22 +3,24 @@
 namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, int kSharers>
 FASTNN_INLINE void one_tile(const Tile& t, Index i, Lookahead& ahead) {
-  TileSums<kRows, kVectors> tile(t, i);
+  TileSums<kRows, kVectors, kSharers> tile(t, i);
   Index remaining = t.depth;
   do {
     ahead.advance();
     tile.add_term();
   } while (--remaining);
+  tile.spread();
   t.to.land(tile.sums, i);
 }
 
-template <int kRows, int kVectors>
-void tile_kernel(const Tile& t, Index first, Index count, Lookahead& lookahead) {
+template <int kRows, int kVectors, int kSharers>
+__attribute__((noinline)) void tile_kernel(const Tile& t, Index first, Index count,
+                                           Lookahead& lookahead) {
   Lookahead ahead = lookahead;
   for (Index i = first; count; --count, i += kRows)
-    one_tile<kRows, kVectors>(*opaque(&t), i, ahead);
+    one_tile<kRows, kVectors, kSharers>(*opaque(&t), i, ahead);
   lookahead.next = ahead.next;
 }
 
@@ -77,22 +79,23 @@ void dot_kernel(const Tile& tile, Index first, Index count, Index cols, Lookahea
   lookahead = ahead;
 }
 
-template <int... kShape>
-FASTNN_INLINE void call_tile_kernel(const Tile& tile, Index first, Index count,
-                                    Lookahead& lookahead, int shape,
-                                    std::integer_sequence<int, kShape...>) {
-  static constexpr void (*kKernels[])(const Tile&, Index, Index, Lookahead&) = {
-      tile_kernel<kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
-  kKernels[shape](tile, first, count, lookahead);
-}
-
 }  // namespace
 
-void multiply_tiles(const Tile& tile, Index first, int rows, int vectors, Index count,
+void multiply_tiles(const Tile& tile, Index first, int rows, Index cols, Index count,
                     Lookahead& lookahead) {
-  if (rows > kTileRows) return tile_kernel<kNarrowTileRows, 1>(tile, first, count, lookahead);
-  call_tile_kernel(tile, first, count, lookahead, (rows - 1) * kTileVectors + vectors - 1,
-                   std::make_integer_sequence<int, kTileRows * kTileVectors>{});
+  if (rows > kTileRows) return tile_kernel<kNarrowTileRows, 1, 1>(tile, first, count, lookahead);
+  if (rows == kTileRows) {
+    return with_sharers(cols, [&]<class Vectors, class Sharers>(Vectors, Sharers) FASTNN_LAMBDA {
+      tile_kernel<kTileRows, Vectors::value, Sharers::value>(tile, first, count, lookahead);
+    });
+  }
+  unrolled<kTileRows - 1>([&](auto r) FASTNN_LAMBDA {
+    constexpr int kRows = decltype(r)::value + 1;
+    if (rows != kRows) return;
+    with_vectors(cols, [&]<class Vectors>(Vectors) FASTNN_LAMBDA {
+      tile_kernel<kRows, Vectors::value, 1>(tile, first, count, lookahead);
+    });
+  });
 }
 
 void multiply_dots(const Tile& tile, Index rows, Index cols, Lookahead& lookahead) {

@@ -23,7 +23,10 @@ struct Tile {
 };
 
 // A tile's sums, in registers. `a` and `b` move on with each term.
-template <int kRows, int kVectors>
+//
+// Where the last vector has few columns, kSharers rows each take a part of one such vector. Joining
+// their factors needs no FMA unit on most processors. Call `spread` after the last term.
+template <int kRows, int kVectors, int kSharers = 1>
 struct TileSums {
   const Real* a;
   const Index a_row, a_col;
@@ -37,25 +40,74 @@ struct TileSums {
   }
 
   FASTNN_INLINE void add_term() {
-    Vec row[kVectors];
+    Vec row[kVectors], joined;
     unrolled<kVectors>([&](auto v) FASTNN_LAMBDA {
-      row[v] = kRows > 1 ? in_register(load(b + v * kLanes)) : load(b + v * kLanes);
+      row[v] = load(b + v * kLanes);
+      if (v == kLast) row[v] = pick(row[v], row[v], [](int lane) { return lane % kPart; });
+      if (kRows > 1) row[v] = in_register(row[v]);
     });
     unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
+      constexpr int kRow = decltype(r)::value, kPlace = kRow % kSharers;
       const Vec factor = a[r * a_row];
-      unrolled<kVectors>([&](auto v)
-                             FASTNN_LAMBDA { sums[r][v] = fma(factor, row[v], sums[r][v]); });
+      unrolled<kLast>([&](auto v) FASTNN_LAMBDA { sums[r][v] = fma(factor, row[v], sums[r][v]); });
+      constexpr auto join = [](int lane) { return lane / kPart == kPlace ? kLanes + lane : lane; };
+      joined = kPlace ? pick(joined, in_register(factor), join) : factor;
+      Vec& shared = sums[kRow - kPlace][kLast];
+      if (kPlace == kSharers - 1 || kRow == kRows - 1) shared = fma(joined, row[kLast], shared);
     });
     a = kRows > 1 ? opaque(a + a_col) : a + a_col;
     b += b_row;
   }
+
+  // Gives each row its own last vector, with zeros after its part.
+  FASTNN_INLINE void spread() {
+    unrolled<kRows>([&](auto r) FASTNN_LAMBDA {
+      constexpr int kRow = kRows - 1 - decltype(r)::value, kPlace = kRow % kSharers;
+      sums[kRow][kLast] = pick(sums[kRow - kPlace][kLast], 0, [](int lane) {
+        return lane < kPart ? kPlace * kPart + lane : kLanes + lane;
+      });
+    });
+  }
+
+ private:
+  static constexpr int kLast = kVectors - 1, kPart = kLanes / kSharers;
 };
+
+// Vectors of 16 bytes come with no units to spare for joining factors.
+constexpr bool kSharesVectors = kVectorBytes > 16;
+
+// The rows that can share the last vector of a strip with so many columns.
+FASTNN_INLINE int sharers(Index cols) {
+  const Index last = (cols - 1) % kLanes + 1;
+  if (!kSharesVectors || cols < kLanes) return 1;
+  return 4 * last <= kLanes ? 4 : 2 * last <= kLanes ? 2 : 1;
+}
+
+// Calls `use` with the number of vectors in such a strip, as a constant.
+template <class Use>
+FASTNN_INLINE void with_vectors(Index cols, const Use& use) {
+  const Index vectors = ceil_div(cols, kLanes);
+  unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA {
+    if (vectors == v + 1) use(std::integral_constant<int, decltype(v)::value + 1>{});
+  });
+}
+
+// The same, with its sharers too.
+template <class Use>
+FASTNN_INLINE void with_sharers(Index cols, const Use& use) {
+  const int count = sharers(cols);
+  with_vectors(cols, [&]<class Vectors>(Vectors vectors) FASTNN_LAMBDA {
+    unrolled<(kSharesVectors && Vectors::value > 1 ? 3 : 1)>([&](auto s) FASTNN_LAMBDA {
+      if (count == 1 << s) use(vectors, std::integral_constant<int, 1 << decltype(s)::value>{});
+    });
+  });
+}
 
 // A tile of one vector may also have this many rows: kTileRows sums cannot cover an FMA's latency.
 constexpr int kNarrowTileRows = 8;
 
-// Does `count` such tiles, one below another, from the row `first` on.
-void multiply_tiles(const Tile& tile, Index first, int rows, int vectors, Index count,
+// Does `count` tiles of `rows` by `cols`, one below another, from the row `first` on.
+void multiply_tiles(const Tile& tile, Index first, int rows, Index cols, Index count,
                     Lookahead& lookahead);
 
 // The same for any rows and columns, where `b` is stored transposed: each entry is a dot product

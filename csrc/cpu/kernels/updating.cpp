@@ -19,15 +19,6 @@ FASTNN_INLINE void update_row(const Update<Formula>& update, Index at, const Vec
   unrolled<kVectors>([&](auto v) FASTNN_LAMBDA { update(at + v * kLanes, row[v], Whole{}); });
 }
 
-// Calls `use` with the number of vectors in the strip from `j`, as a constant.
-template <class Use>
-FASTNN_INLINE void with_vectors(const Job& job, Index j, const Use& use) {
-  const Index vectors = least(kTileVectors, ceil_div(job.cols - j, kLanes));
-  unrolled<kTileVectors>([&](auto v) FASTNN_LAMBDA {
-    if (vectors == v + 1) use(std::integral_constant<int, decltype(v)::value + 1>{});
-  });
-}
-
 // Updates whole tiles from their registers, in the strip from `j`. Returns the row after them.
 template <int kRows, int kVectors, class Formula>
 FASTNN_INLINE Index update_tiles(const Job& job, const Update<Formula>& update, Index i, Index j) {
@@ -52,7 +43,7 @@ template <class Formula>
 __attribute__((noinline)) void row_kernel(const Job& job, Index first, Index j, Index end) {
   const Update<Formula> update(job.epilogue, 0, 0);
   for (; j < end; j += kStrip) {
-    with_vectors(job, j, [&](auto vectors) FASTNN_LAMBDA {
+    with_vectors(least(kStrip, job.cols - j), [&](auto vectors) FASTNN_LAMBDA {
       update_tiles<1, decltype(vectors)::value>(job, update, first, j);
     });
   }
@@ -65,7 +56,7 @@ __attribute__((noinline)) Index small_tile_kernel(const Job& job, Index j) {
 }
 
 // Like that, but each tile's rows are updated among the terms of the next.
-template <int kVectors, class Formula>
+template <int kVectors, int kSharers, class Formula>
 __attribute__((noinline)) Index staggered_kernel(const Job& job, Index j, Lookahead& lookahead) {
   constexpr int kRows = kRegisters / 2 / kVectors;
   const Update<Formula> update(job.epilogue, 0, j);
@@ -75,7 +66,7 @@ __attribute__((noinline)) Index staggered_kernel(const Job& job, Index j, Lookah
   Lookahead ahead = lookahead;
   Vec waiting[kRows][kVectors];
   for (Index i = 0; i <= end; i += kRows) {
-    TileSums<kRows, kVectors> tile(strip, i < end ? i : 0);
+    TileSums<kRows, kVectors, kSharers> tile(strip, i < end ? i : 0);
     Index left = i < end ? strip.depth : 0;
 #pragma GCC unroll 1
     for (int r = 0; r < kRows; ++r) {
@@ -85,6 +76,7 @@ __attribute__((noinline)) Index staggered_kernel(const Job& job, Index j, Lookah
       }
       if (i) update_row(update, (i - kRows + r) * stride, waiting[r]);
     }
+    tile.spread();
     unrolled<kRows * kVectors>([&](auto s) FASTNN_LAMBDA {
       waiting[s / kVectors][s % kVectors] = tile.sums[s / kVectors][s % kVectors];
     });
@@ -105,10 +97,11 @@ FASTNN_INLINE bool try_formula(const Job& job, Lookahead& lookahead) {
     return false;
   for (Index j = 0; j < job.cols; j += kStrip) {
     Index done = 0;
-    with_vectors(job, j, [&](auto vectors) FASTNN_LAMBDA {
-      constexpr int kVectors = decltype(vectors)::value;
+    with_sharers(least(kStrip, job.cols - j), [&](auto vectors, auto sharers) FASTNN_LAMBDA {
+      constexpr int kVectors = decltype(vectors)::value, kSharers = decltype(sharers)::value;
       if constexpr (math::kTakesRoots<Formula> && kVectors > 1) {
-        if (is_deep) return void(done = staggered_kernel<kVectors, Formula>(job, j, lookahead));
+        if (is_deep)
+          return void(done = staggered_kernel<kVectors, kSharers, Formula>(job, j, lookahead));
       }
       done = small_tile_kernel<kVectors, Formula>(job, j);
     });

@@ -199,6 +199,13 @@ FASTNN_INLINE Lanes shuffle(Lanes a, Lanes b) {
 #endif
 }
 
+// The same, where `source(lane)` gives each lane's number.
+template <class Source>
+FASTNN_INLINE Vec pick(Vec a, Vec b, Source) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>)
+             FASTNN_LAMBDA { return shuffle<Source{}(kLane)...>(a.v, b.v); }(LaneNumbers{});
+}
+
 // Shuffles are cheapest within 16 bytes, or of whole such blocks.
 constexpr int kBlockLanes = 16 / sizeof(Real);
 
