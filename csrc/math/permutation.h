@@ -33,16 +33,34 @@ FASTNN_INLINE std::uint32_t scramble(std::uint32_t value, std::uint32_t key) {
   return (x ^ (x >> 15)) * 0x85ebca6bu;
 }
 
-// Permutes the whole range of pairs, so the result may be past the count.
-FASTNN_INLINE Index permute_range(const Permutation& p, Index position) {
-  auto high = std::uint32_t(position >> p.low_bits);
-  auto low = std::uint32_t(position - (Index(high) << p.low_bits));
-  for (int round = 0; round < Permutation::kRounds; round += 2) {
+FASTNN_INLINE void split(const Permutation& p, Index position, std::uint32_t& high,
+                         std::uint32_t& low) {
+  high = std::uint32_t(position >> p.low_bits);
+  low = std::uint32_t(position - (Index(high) << p.low_bits));
+}
+
+FASTNN_INLINE void mix(const Permutation& p, int round, std::uint32_t& high, std::uint32_t& low) {
+  if (round % 2) {
+    low ^= scramble(high, p.keys[round]) >> (32 - p.low_bits);
+  } else {
     high += std::uint32_t((std::uint64_t(scramble(low, p.keys[round])) * p.high_size) >> 32);
     high -= high >= p.high_size ? p.high_size : 0;
-    low ^= scramble(high, p.keys[round + 1]) >> (32 - p.low_bits);
   }
+}
+
+FASTNN_INLINE Index join(const Permutation& p, std::uint32_t high, std::uint32_t low) {
   return (Index(high) << p.low_bits) | low;
+}
+
+// Permutes the whole range of pairs, so the result may be past the count.
+FASTNN_INLINE Index permute_range(const Permutation& p, Index position) {
+  std::uint32_t high, low;
+  split(p, position, high, low);
+  for (int round = 0; round < Permutation::kRounds; round += 2) {
+    mix(p, round, high, low);
+    mix(p, round + 1, high, low);
+  }
+  return join(p, high, low);
 }
 
 FASTNN_INLINE Index permute(const Permutation& p, Index position) {

@@ -34,47 +34,40 @@ FASTNN_INLINE Vec read_features(const Source* source, Index stride, Part lanes) 
   return x;
 }
 
-// Copies the rows of `array`, whose data is `data`, through `change`.
-template <class Source, class Change>
-FASTNN_INLINE void fetch_rows(const Tensor& array, const Source* data, const RowNumbers& numbers,
-                              const Matrix& out, const Change& change) {
-  const Index count = numbers.count, cols = array.cols, row_stride = array.row_stride,
-              stride = array.col_stride;
-  const Index out_stride = out.row;
-  const bool padded = out.padded;
-  const auto row = [&](Index r) FASTNN_LAMBDA {
-    return data + numbers.rows[least(r, count - 1)] * row_stride;
-  };
-  // Shuffled rows defeat the hardware's prefetcher, so each row asks for one about 4 KiB later.
-  const Index ahead = ceil_div(4096, round_up(cols * Index(sizeof *data), 64));
-  // A partial vector waits for the memory of all its lanes, and does so alone.
-  const Index last = stride == 1 ? round_up(cols, kLanes) - 1 : 0;
-  for (Index r = 1; r < least(ahead, count); ++r) {
-    __builtin_prefetch(row(r));
-    __builtin_prefetch(row(r) + last);
-  }
-  Real* target = out.data;
-  for (Index r = 0; r < count; ++r, target += out_stride) {
-    const Source *const source = row(r), *const later = row(r + ahead);
-    __builtin_prefetch(later + last);
-    each_vector(cols, [&](Index c, auto lanes) FASTNN_LAMBDA {
-      __builtin_prefetch(later + c * stride);
-      const Vec x = change(read_features(source + c * stride, stride, lanes));
-      padded ? store(target + c, x) : lanes.store(target + c, x);
-    });
-  }
-}
-
 template <class Source>
 bool copy_features(const Plan& plan, const Tensor& features, const Source* data,
                    const RowNumbers& numbers, const Matrix& out) {
   const Vec scale = Real(plan.scale), offset = Real(plan.offset);
+  const Index *const rows = numbers.rows, count = numbers.count;
+  const Index cols = features.cols, row_stride = features.row_stride, out_stride = out.row;
+  // Shuffled rows defeat the hardware's prefetcher, so each row asks for one about 4 KiB later.
+  const Index ahead = ceil_div(4096, round_up(cols * Index(sizeof *data), 64));
   FiniteCheck check;
-  fetch_rows(features, data, numbers, out, [&](Vec x) FASTNN_LAMBDA {
-    x = x * scale + offset;
-    check.add(x);
-    return x;
-  });
+  const auto copy_rows = [&](Index stride, bool padded) FASTNN_LAMBDA {
+    // A partial vector waits for the memory of all its lanes, and does so alone.
+    const Index last = stride == 1 ? round_up(cols, kLanes) - 1 : 0, whole = cols / kLanes * kLanes;
+    const Part rest{int(cols - whole)};
+    for (Index r = 1; r < least(ahead, count); ++r) {
+      __builtin_prefetch(data + rows[r] * row_stride);
+      __builtin_prefetch(data + rows[r] * row_stride + last);
+    }
+    Real* target = out.data;
+    for (Index r = 0; r < count; ++r, target += out_stride) {
+      const Source* const source = data + rows[r] * row_stride;
+      const Source* const later = data + rows[least(r + ahead, count - 1)] * row_stride;
+      __builtin_prefetch(later + last);
+      const auto move = [&](Index c, auto lanes) FASTNN_LAMBDA {
+        __builtin_prefetch(later + c * stride);
+        const Vec x = read_features(source + c * stride, stride, lanes) * scale + offset;
+        check.add(x);
+        padded ? store(target + c, x) : lanes.store(target + c, x);
+      };
+      for (Index c = 0; c < whole; c += kLanes) move(c, Whole{});
+      if (rest.count) move(whole, rest);
+    }
+  };
+  features.col_stride == 1 && out.padded ? copy_rows(1, true)
+                                         : copy_rows(features.col_stride, out.padded);
   return check.passed();
 }
 
@@ -120,12 +113,21 @@ void RowNumbers::work_out(const Examples& examples, Index position, Index wanted
   const Index whole = round_up(known, 16);
   start_ = position;
   end_ = position + known;
-  for (Index r = 0; r < whole; ++r) known_[r] = position + r;
-  if (const math::Permutation order = examples.order; order.count) {
-    // The first loops have no branches, so they are vectorised. Few positions need the last.
-    for (Index r = 0; r < whole; ++r) known_[r] = math::permute_range(order, known_[r]);
+  if (const math::Permutation order = examples.order; !order.count) {
+    for (Index r = 0; r < whole; ++r) known_[r] = position + r;
+  } else {
+    // The first loops have no branches, so they are vectorised, and one round at a time keeps their
+    // chains short. Few positions need the last loop.
+    alignas(64) std::uint32_t high[kRoom], low[kRoom];
+    for (Index r = 0; r < whole; ++r) math::split(order, position + r, high[r], low[r]);
+    unrolled<math::Permutation::kRounds>([&](auto round) FASTNN_LAMBDA {
+      for (Index r = 0; r < whole; ++r) math::mix(order, round, high[r], low[r]);
+    });
     Index room = 0;
-    for (Index r = 0; r < whole; ++r) room |= order.count - 1 - known_[r];
+    for (Index r = 0; r < whole; ++r) {
+      known_[r] = math::join(order, high[r], low[r]);
+      room |= order.count - 1 - known_[r];
+    }
     for (Index r = 0; room < 0 && r < known; ++r) {
       if (known_[r] >= order.count) known_[r] = math::permute(order, known_[r]);
     }
@@ -186,7 +188,7 @@ Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineLi
   // So few numbers stay in cache.
   if (features.rows * (features.cols + targets.cols) < kCoreCacheBytes / 16) return {};
 
-  // Rows count in whole vectors, for the reason in fetch_rows.
+  // Rows count in whole vectors, for the reason in copy_features.
   if (targets.data && targets.dtype == DType::int64) {
     add_rows(static_cast<const Index*>(targets.data), 1, 1);
   } else if (targets.data) {
@@ -213,11 +215,7 @@ Targets gather_targets(const Examples& examples, const RowNumbers& numbers, Targ
     for (Index r = 0; r < numbers.count; ++r) out.labels[r] = all[numbers.rows[r]];
     return {out.labels, {}, weights};
   }
-  if (targets.cols > kNarrowLine)
-    return {nullptr, {view(targets).data, targets.cols, numbers.rows}, weights};
-  fetch_rows(targets, view(targets).data, numbers, out.values,
-             [](Vec x) FASTNN_LAMBDA { return x; });
-  return {nullptr, out.values, weights};
+  return {nullptr, {view(targets).data, targets.cols, numbers.rows}, weights};
 }
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

@@ -26,10 +26,12 @@ class RowNumbers {
   FASTNN_INLINE void forget() { start_ = end_ = 0; }
 
  private:
+  static constexpr Index kRoom = round_up(kGatherRows, 16);
+
   void work_out(const Examples& examples, Index position, Index wanted);
 
   Index start_ = 0, end_ = 0;  // the positions that are known
-  Index known_[round_up(kGatherRows, 16)];
+  Index known_[kRoom];
 };
 
 // The same dense examples with only `count` columns of their features, from `first`.
@@ -49,11 +51,10 @@ Index entry_room(const Examples& examples, Index count);
 // Lists the lines of these rows in `lines`.
 Lookahead look_ahead(const Examples& examples, const RowNumbers& numbers, LineList& lines);
 
-// Memory for one block's targets.
+// Memory for one block's labels and weights. Rows of values are read where they are.
 struct TargetBuffers {
   Index labels[kGatherRows];
   Real weights[kGatherRows];
-  Matrix values;  // for narrow ones only; wide rows are read where they are
 };
 
 Targets gather_targets(const Examples& examples, const RowNumbers& numbers, TargetBuffers& out);

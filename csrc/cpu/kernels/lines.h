@@ -189,9 +189,12 @@ struct Line {
   }
 };
 
+// Puts each column of up to kLanes rows in a vector of `line`, with zeros in the spare lanes.
+void rows_to_lanes(Real* line, const RowSet& x, int rows, Index cols);
+void lanes_to_rows(const Matrix& out, const Real* line, int rows, Index cols);
+
 // Calls `formula(line, x, y, out)` for the lines of up to two inputs and an output. `y` and `out`
-// are optional, and `out` may be an input. Rows of up to `narrow` columns are transposed, and then
-// `y` has no picks.
+// are optional, and `out` may be an input. Rows of up to `narrow` columns are transposed.
 template <class Formula>
 FASTNN_INLINE void each_line(const Matrix& x, const RowSet& y, const Matrix& out, Index rows,
                              Index cols, const Formula& formula, Index narrow = kNarrowLine) {
@@ -206,15 +209,14 @@ FASTNN_INLINE void each_line(const Matrix& x, const RowSet& y, const Matrix& out
     }
     return;
   }
-  alignas(64) Real buffers[2][kNarrowLine * kLanes];
-  const Matrix first{buffers[0], 1, kLanes, 0, true}, second{buffers[1], 1, kLanes, 0, true};
+  alignas(64) Real first[kNarrowLine * kLanes], second[kNarrowLine * kLanes];
   for (Index i = 0; i < rows; i += kLanes) {
     const int count = int(least(kLanes, rows - i));
-    copy(first, x.from(i), count, cols);
-    if (y) copy(second, {y[i], y.stride}, count, cols);
-    formula(Line<true>{i, count, cols * kLanes}, first, y ? RowSet(second) : RowSet(),
-            out ? RowSet(first) : RowSet());
-    if (out) copy(out.from(i), first, count, cols);
+    rows_to_lanes(first, x.from(i), count, cols);
+    if (y) rows_to_lanes(second, y.from(i), count, cols);
+    formula(Line<true>{i, count, cols * kLanes}, RowSet(first, 0), RowSet(y ? second : nullptr, 0),
+            RowSet(out ? first : nullptr, 0));
+    if (out) lanes_to_rows(out.from(i), first, count, cols);
   }
 }
 

@@ -103,9 +103,9 @@ double elementwise_loss(Formula formula, const Matrix& x, const Targets& targets
     });
     totals += __builtin_convertvector(line.in_rows(math::weighted(weight, loss)).v, Totals);
   };
-  // Transposing padded rows takes longer than a formula with no logarithm.
+  // Transposing padded rows of several columns takes longer than a formula with no logarithm.
   const bool is_quick = x.padded && !Formula::kBinary && !std::is_same_v<Formula, math::Poisson>;
-  each_line(x, targets.values, gradient, rows, cols, add_line, is_quick ? 0 : kNarrowLine);
+  each_line(x, targets.values, gradient, rows, cols, add_line, is_quick ? 1 : kNarrowLine);
   double total = 0;
   for (int lane = 0; lane < least(kLanes, rows); ++lane) total += totals[lane];
   return total;

@@ -79,10 +79,6 @@ Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Example
           make_sparse(arena, plan.stages[0].inputs,
                       entry_room(examples, layout.body ? layout.batch : layout.block));
     }
-    if (examples.targets.data && examples.targets.dtype != DType::int64) {
-      lane.targets.values =
-          make_matrix(arena, layout.block, least(examples.targets.cols, kNarrowLine));
-    }
   }
   for (Index piece = 0; piece < layout.pieces; ++piece) tallies_[piece] = {};
 }
