@@ -18,8 +18,9 @@ Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
   t.row_stride = t.cols;
   // The stride of an axis of length 1 is arbitrary, so it keeps its contiguous value.
   if (strides && rank <= 2 && t.rows * t.cols > 0) {
-    if (t.cols > 1) t.col_stride = strides[rank - 1] / dtype.itemsize();
-    if (t.rows > 1) t.row_stride = strides[0] / dtype.itemsize();
+    const int shift = *type == DType::uint8 ? 0 : *type == DType::float32 ? 2 : 3;
+    if (t.cols > 1) t.col_stride = strides[rank - 1] >> shift;
+    if (t.rows > 1) t.row_stride = strides[0] >> shift;
   }
   return t;
 }
@@ -27,12 +28,16 @@ Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
 }  // namespace
 
 std::optional<DType> find_dtype(const py::dtype& dtype) {
-  const char kind = dtype.kind();
-  const py::ssize_t size = dtype.itemsize();
-  if (kind == 'f' && size == 4) return DType::float32;
-  if (kind == 'f' && size == 8) return DType::float64;
-  if (kind == 'u' && size == 1) return DType::uint8;
-  if (kind == 'i' && size == 8) return DType::int64;
+  switch (dtype.normalized_num()) {
+    case py::dtype::num_of<float>():
+      return DType::float32;
+    case py::dtype::num_of<double>():
+      return DType::float64;
+    case py::dtype::num_of<std::uint8_t>():
+      return DType::uint8;
+    case py::dtype::num_of<std::int64_t>():
+      return DType::int64;
+  }
   return {};
 }
 

@@ -182,10 +182,30 @@ py::object converted(py::handle features, DType dtype) {
                                                       : py::dtype::of<double>());
 }
 
+// The `weights` of each layer, in one list, or nothing if some are not on the CPU.
+std::optional<std::vector<Tensor>> weights_of(const py::list& layers,
+                                              std::vector<py::object>& kept) {
+  static PyObject* const kName = PyUnicode_InternFromString("weights");
+  std::vector<Tensor> parameters;
+  parameters.reserve(2 * layers.size());
+  kept.reserve(2 * layers.size());
+  for (const py::handle layer : layers) {
+    for (const py::handle array : py::list(layer.attr(kName))) {
+      if (!is_exact_array(array)) return {};
+      parameters.push_back(to_tensor(array));
+      kept.push_back(py::reinterpret_borrow<py::object>(array));
+    }
+  }
+  return parameters;
+}
+
 // `inputs` and `outputs` are the shapes of one example.
-py::object predict(const Network& network, const std::vector<Tensor>& parameters,
-                   py::handle features, const py::tuple& inputs, const py::tuple& outputs) {
-  const Plan plan = network.plan(parameters);
+py::object predict(const Network& network, const py::list& layers, py::handle features,
+                   const py::tuple& inputs, const py::tuple& outputs) {
+  std::vector<py::object> kept;  // as another thread may take them from their layers
+  const auto parameters = weights_of(layers, kept);
+  if (!parameters) return py::none();
+  const Plan plan = network.plan(*parameters);
   Argument x(features);
   py::object copy;
   if (!x.plain || x.tensor.dtype == DType::int64)

@@ -143,7 +143,7 @@ def try_loss(
 ) -> _Array | None: ...
 def try_predict(
     network: Network,
-    parameters: _Arrays,
+    layers: list[Any],
     x: object,
     inputs: tuple[int, ...],
     outputs: tuple[int, ...],

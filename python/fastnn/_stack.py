@@ -106,10 +106,10 @@ class Stack(Structure):
         latest = _claims.latest_write
         if not _claims.writing and (graph := self._graph) and graph.is_on_cpu:
             try:
-                network, parameters = graph.whole, self.parameters
+                network, layers = graph.whole, self._layers
                 if steps is None and len(x) <= _FEW_ROWS and latest is _claims.latest_write:
                     result = _cpu.try_predict(
-                        network, parameters, x, graph.input_shape, graph.output_shape
+                        network, layers, x, graph.input_shape, graph.output_shape
                     )
                     if result is not None and latest is _claims.latest_write:
                         return result
@@ -122,7 +122,7 @@ class Stack(Structure):
         graph, x = self._graph, without_names(in_order(x, self._columns))
         if graph is not None and graph.is_on_cpu and steps is None:
             ends = graph.input_shape, graph.output_shape
-            if (result := _cpu.try_predict(graph.whole, self.parameters, x, *ends)) is not None:
+            if (result := _cpu.try_predict(graph.whole, self._layers, x, *ends)) is not None:
                 return result
         if steps is not None or is_dataset(x) or needs_blocks(self._device, self._dtype, x):
             return self._predict_blocks(x, batch_size, steps)

@@ -9,28 +9,31 @@ Embedding::Embedding(const Stage& stage, const Tensor& kernel)
       starts_(static_cast<const Index*>(stage.table.data)),
       is_id_(starts_ + stage.inputs) {}
 
-// Calls `use(first, count, is_id)` for each id, and for each run of other inputs.
+// Calls `use(first, count, is_id)` for each run of ids, and for each run of other inputs.
 template <class Use>
 void Embedding::each_run(const Use& use) const {
   for (Index first = 0, end; first < inputs_; first = end) {
-    for (end = first + 1; !is_id_[first] && end < inputs_ && !is_id_[end];) ++end;
+    for (end = first + 1; end < inputs_ && is_id_[end] == is_id_[first];) ++end;
     use(first, end - first, is_id_[first]);
   }
 }
 
 bool Embedding::forward(const Real* kernel, const Matrix& x, const Matrix& y, Index rows) const {
   bool valid = true;
-  each_run([&](Index c, Index count, bool is_id) {
-    const Matrix out{y.data + starts_[c], y.row};
-    if (!is_id) return copy(out, x.from(0, c), rows, count);
-    for (Index r = 0; r < rows; ++r) {
-      const Real id = x.data[r * x.row + c];
-      valid &= id >= 0 && double(id) < double(vocabulary) && Real(Index(id)) == id;
-      if (!valid) return;
-      const Real* const vector = kernel + Index(id) * units;
-      each_vector(units, [&](Index i, auto lanes) FASTNN_LAMBDA {
-        lanes.store(out.data + r * out.row + i, lanes.load(vector + i));
-      });
+  each_run([&](Index first, Index count, bool is_id) {
+    const Matrix in = x.from(0, first), out{y.data + starts_[first], y.row};
+    if (!is_id) return copy(out, in, rows, count);
+    const Index width = units, most = vocabulary;
+    for (Index r = 0; r < rows && valid; ++r) {
+      Real* target = out.data + r * out.row;
+      for (Index c = 0; c < count; ++c, target += width) {
+        const Real id = in.data[r * in.row + c];
+        if (!(id >= 0 && double(id) < double(most) && Real(Index(id)) == id))
+          return void(valid = false);
+        const Real* const vector = kernel + Index(id) * width;
+        each_vector(width, [&](Index i, auto lanes)
+                               FASTNN_LAMBDA { lanes.store(target + i, lanes.load(vector + i)); });
+      }
     }
   });
   return valid;
@@ -39,7 +42,7 @@ bool Embedding::forward(const Real* kernel, const Matrix& x, const Matrix& y, In
 void Embedding::input_gradient(const Matrix& delta, const Matrix& out, Index rows) const {
   each_run([&](Index c, Index count, bool is_id) {
     if (!is_id) return copy({out.data + c, out.row}, delta.from(0, starts_[c]), rows, count);
-    for (Index r = 0; r < rows; ++r) *out.at(r, c) = 0;
+    for (Index r = 0; r < rows; ++r) __builtin_memset(out.at(r, c), 0, count * sizeof(Real));
   });
 }
 

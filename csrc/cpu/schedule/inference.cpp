@@ -9,12 +9,13 @@ namespace {
 
 // Calls `use(pass, block)` for every block of the examples.
 template <class Use>
-Outcome infer(const Context& context, const Plan& plan, const Examples& examples, const Use& use) {
+Outcome infer(const Context& context, const Plan& plan, const Examples& examples,
+              const Matrix& results, const Use& use) {
   Arena arena;
   const Layout layout = layout_inference(plan, examples);
   const Index uses = examples.count / (layout.body ? layout.batch : layout.block * layout.threads);
   const WorkingSet working_set(arena, plan, nullptr, layout, uses);
-  const Pass pass(arena, plan, working_set.weights(), examples, layout, false);
+  const Pass pass(arena, plan, working_set.weights(), examples, layout, false, results);
   const Status status = run_team({layout.threads, false, &context}, [&](Team& team) {
     Workspace workspace(pass.scratch(team));
     working_set.load({team, workspace});
@@ -33,15 +34,16 @@ Outcome infer(const Context& context, const Plan& plan, const Examples& examples
 
 Outcome entries::predict(const Context& context, const Plan& plan, const Examples& examples,
                          const Tensor& out) {
-  return infer(context, plan, examples, [&](const Pass&, const Block& block) {
-    copy(view(out).from(block.numbers.first), block.buffers.values[plan.stage_count],
-         block.numbers.count, out.cols);
+  return infer(context, plan, examples, view(out), [&](const Pass&, const Block& block) {
+    const Matrix to = view(out).from(block.numbers.first),
+                 &from = block.buffers.values[plan.stage_count];
+    if (to.data != from.data) copy(to, from, block.numbers.count, out.cols);  // there is no head
   });
 }
 
 Outcome entries::evaluate(const Context& context, const Plan& plan, const Examples& examples,
                           const Objective& objective) {
-  Outcome outcome = infer(context, plan, examples, [&](const Pass& pass, const Block& block) {
+  Outcome outcome = infer(context, plan, examples, {}, [&](const Pass& pass, const Block& block) {
     pass.score_block(block, objective, examples.count);
   });
   Arena arena;

@@ -47,11 +47,12 @@ void gather_batch(const Crew& crew, const Plan& plan, const Examples& examples, 
 }
 
 Pass::Pass(Arena& arena, const Plan& plan, const Weights* weights, const Examples& examples,
-           const Layout& layout, bool with_deltas)
+           const Layout& layout, bool with_deltas, const Matrix& results)
     : layout(layout),
       body{plan, weights, layout.sliced, layout.body},
       head{plan, weights, layout.body, plan.stage_count},
       examples_(examples),
+      results_(results),
       scratch_(arena, layout.threads, widest(plan)),
       shared_(layout.body ? make_input_buffers(arena, plan, examples, layout, layout.body,
                                                layout.batch, with_deltas)
@@ -125,6 +126,7 @@ void Pass::backward_body(const Crew& crew, Index rows, const Sink& sink) const {
 bool Pass::forward_block(const Block& block, Index first, Index rows) const {
   const Buffers& buffers = block.buffers;
   const Index start = buffers.origin.row;
+  if (results_) buffers.values[head.last] = results_.from(block.numbers.first);
 
   if (layout.body) {
     // Other threads wrote much of the one, and read much of the other.

@@ -30,8 +30,9 @@ class Pass {
   const Layout layout;
   const Stages body, head;
 
+  // `results` is optional, and has a row for each example. A head puts its outputs there.
   Pass(Arena& arena, const Plan& plan, const Weights* weights, const Examples& examples,
-       const Layout& layout, bool with_deltas);
+       const Layout& layout, bool with_deltas, const Matrix& results = {});
 
   FASTNN_INLINE Real* scratch(const Team& team) const { return scratch_.of(team); }
 
@@ -103,6 +104,7 @@ class Pass {
   void prepare_next(const Crew& crew, Index first, Index rows, Index done) const;
 
   const Examples& examples_;
+  const Matrix results_;
   const Scratch scratch_;
   const Buffers shared_;  // the body's
   const Slices slices_;

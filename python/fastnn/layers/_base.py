@@ -140,19 +140,23 @@ class Layer:
 
     def __call__(self, x: Array, training: bool = False) -> Array:
         """Runs this layer alone, and builds it if need be. A vector is one example."""
+        known, model = self._alone
+        if type(x) is np.ndarray and x.ndim > 1 and known == self._key(x, CPU):
+            return model(x, training)
         if isinstance(x, Layer):
             raise TypeError("layers are not joined by calls: list them in Sequential([...])")
         home = device_of(x)
         x = x if is_sparse(x) else numeric(home, x, "x")
         if x.ndim == 1 and not self._takes_one_number():
             return self(x[None], training)[0]
-        # A forked process draws its own dropout.
-        state = id(self), self._device, [w.dtype.char for w in self.weights], os.getpid()
-        key = x.shape[1:], x.dtype.char, home, state
-        known, model = self._alone
-        if key != known:
+        if known != (key := self._key(x, home)):
             self._alone = _Alone(key, model := self._model_for(home, x.dtype))
         return model(x, training)
+
+    def _key(self, x: Array, home: Device) -> object:
+        dtype = self.weights and self.weights[0].dtype
+        # A forked process draws its own dropout.
+        return x.shape[1:], x.dtype, home, id(self), self._device, dtype, os.getpid()
 
     def _model_for(self, home: Device, given: DType) -> Stack:
         from fastnn._stack import Stack
