@@ -128,6 +128,7 @@ def test_every_tile_edge_gives_exact_whole_numbers(device, dtype, rng, order):
     a = rng.integers(-9, 10, (33, 19)).astype(dtype, order=order)
     b = rng.integers(-9, 10, (19, 130)).astype(dtype, order=order)
     shapes = [(1 + n * 7 % 33, n) for n in range(1, 131, device.size(1, 9))]
+    shapes += [(13, n) for n in range(2, 131, device.size(1, 64))]
     shapes += itertools.product(range(1, 18), range(1, 18, device.size(1, 16)))
 
     def products(a, b):
@@ -177,7 +178,7 @@ def test_operands_may_repeat_or_share_elements(device, dtype, rng):
         assert_identical(results, [a @ b for a, b in pairs(np, square)])
 
 
-@pytest.mark.parametrize(("m", "n"), [(1, 1), (5, 3), (2, 67), (67, 10), (67, 67)])
+@pytest.mark.parametrize(("m", "n"), [(1, 1), (5, 3), (2, 67), (67, 10), (67, 67), (12, 34)])
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_zeros_are_never_skipped_and_nan_does_not_spread(device, dtype, m, n, value):
     a, b = np.zeros((m, 67), dtype), np.zeros((67, n), dtype)
@@ -188,7 +189,7 @@ def test_zeros_are_never_skipped_and_nan_does_not_spread(device, dtype, m, n, va
         assert_array_equal(result, expected)
 
 
-@pytest.mark.parametrize(("m", "n"), [(1, 1), (5, 3), (2, 67), (67, 10), (67, 67)])
+@pytest.mark.parametrize(("m", "n"), [(1, 1), (5, 3), (2, 67), (67, 10), (67, 67), (12, 34)])
 def test_infinity_does_not_meet_the_padding_of_a_tile(device, dtype, m, n):
     a, b = np.ones((m, 67), dtype), np.ones((67, n), dtype)
     a[-1, -1] = b[-1, -1] = np.inf

@@ -9,9 +9,18 @@ import numpy as np
 import pytest
 
 import fastnn as nn
-from devices import cpu_setting
+from devices import CPU, cpu_setting
 from fastnn import _cpu
-from networks import OPTIMIZERS, assert_same_state, classifier, orders, rewinder, state, table
+from networks import (
+    OPTIMIZERS,
+    assert_same_state,
+    check_fit,
+    classifier,
+    orders,
+    rewinder,
+    state,
+    table,
+)
 from reference import assert_close, assert_identical
 from workloads import CASES, Case
 
@@ -43,6 +52,21 @@ def test_weights_that_go_back_to_each_piece_change_no_bit(inputs, batch_size, fr
             model.fit(x, y, batch_size, verbose=0)
         results.append(state(model))
         assert_identical(results[-1], results[0])
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "momentum", "adamw"])
+@pytest.mark.parametrize(("batch_size", "steps"), [(200, 50), (900, 5)])
+def test_pieces_meet_current_weights_and_penalties(rng, optimizer, batch_size, steps):
+    """Fifty steps are enough for the team to change its size on the way."""
+    layers = [
+        nn.Input(54),
+        nn.Dense(100, "tanh", kernel_regularizer=nn.L2(0.01)),
+        nn.Dense(20, "tanh", kernel_regularizer=nn.L2(0.02), trainable=False),
+        nn.Dense(3, kernel_regularizer=nn.L2(0.03)),
+    ]
+    model = nn.Sequential(layers, seed=0)
+    model.compile(OPTIMIZERS[optimizer](), "cross_entropy")
+    check_fit(CPU, model, *table(steps * batch_size + 1, 54), batch_size, 1, rng=rng)
 
 
 @pytest.mark.sanitize

@@ -38,6 +38,14 @@ def test_predict_refuses_another_shape_of_the_same_size(x):
         nn.Sequential([nn.Input((3, 4)), nn.Flatten()]).predict(x)
 
 
+def test_predict_follows_an_array_that_replaces_a_weight():
+    model = nn.Sequential([nn.Input(3), nn.Dense(2)], seed=0)
+    x = np.ones((1, 3), np.float32)
+    model.predict(x)
+    model.layers[0].weights[0] = np.full((3, 2), 2, np.float32)
+    assert_identical([model.predict(x)], [np.full((1, 2), 6, np.float32)])
+
+
 @pytest.mark.sanitize
 def test_column_major_activations(rng, dtype):
     x, grad = rng.standard_normal((2, 67, 5)).astype(dtype)

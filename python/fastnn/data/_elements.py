@@ -35,6 +35,8 @@ def each(function: Callable[..., Any], first: Element, *others: Element) -> Elem
     """The structure of `first`, holding `function` of the leaves in each place."""
     if not isinstance(first, (tuple, dict)):
         return function(first, *others)
+    if type(first) is tuple and not others:  # as for each row of a mapped Dataset
+        return tuple([each(function, part) for part in first])
     if isinstance(first, dict):
         return {key: each(function, first[key], *(o[key] for o in others)) for key in first}
     return _tuple_like(first, [each(function, *row) for row in zip(first, *others, strict=True)])
@@ -83,8 +85,8 @@ def as_leaf(value: Any) -> Any:
 
 def own_leaf(value: Any) -> Any:
     """Like `as_leaf`, but shares no memory with `value`."""
-    leaf = as_leaf(value)
-    return leaf.copy() if isinstance(leaf, np.ndarray) or is_sparse(leaf) else leaf
+    leaf = value if type(value) is np.ndarray else as_leaf(value)
+    return leaf if isinstance(leaf, _SCALARS) else leaf.copy()
 
 
 def spec_of(leaf: Any) -> TensorSpec:
