@@ -3,6 +3,7 @@
 import collections
 import itertools
 import threading
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -339,3 +340,9 @@ def test_a_model_reads_a_map_that_fills_the_same_array_again(rng, columns):
     x, buffer = rng.random((8, columns), np.float32), np.empty((2, columns), np.float32)
     doubled = Dataset.from_tensor_slices(x).batch(2).map(lambda b: np.multiply(b, 2, out=buffer))
     np.testing.assert_array_equal(nn.Sequential([nn.Rescaling(1)]).predict(doubled), 2 * x)
+
+
+def test_a_mapped_row_may_hold_any_python_object():
+    prices = [Fraction(1, 3), Fraction(2, 3)]
+    rows = nn.Dataset.from_tensor_slices((prices, [0, 1])).map(lambda price, y: (price, y + 1))
+    assert list(rows) == [(prices[0], 1), (prices[1], 2)]

@@ -44,6 +44,9 @@ def test_predict_follows_an_array_that_replaces_a_weight():
     model.predict(x)
     model.layers[0].weights[0] = np.full((3, 2), 2, np.float32)
     assert_identical([model.predict(x)], [np.full((1, 2), 6, np.float32)])
+    model.layers[0].weights[0] = np.full((3, 2), 2, ">f4")
+    with pytest.raises(TypeError, match=">f4"):
+        model.predict(x)
 
 
 @pytest.mark.sanitize

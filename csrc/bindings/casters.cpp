@@ -28,6 +28,7 @@ Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
 }  // namespace
 
 std::optional<DType> find_dtype(const py::dtype& dtype) {
+  if (dtype.byteorder() == '>') return {};
   switch (dtype.normalized_num()) {
     case py::dtype::num_of<float>():
       return DType::float32;

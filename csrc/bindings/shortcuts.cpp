@@ -33,7 +33,7 @@ struct Argument {
     const auto array = py::reinterpret_borrow<py::array>(object);
     const py::dtype dtype = array.dtype();
     rank = int(array.ndim());
-    plain = rank > 0 && array.size() > 0 && find_dtype(dtype) && dtype.byteorder() != '>' &&
+    plain = rank > 0 && array.size() > 0 && find_dtype(dtype) &&
             (array.flags() & py::detail::npy_api::NPY_ARRAY_ALIGNED_) &&
             (rank == 2 || (array.flags() & py::array::c_style));
     if (plain) tensor = to_tensor(object);

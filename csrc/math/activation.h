@@ -88,15 +88,17 @@ struct Exponential {
 
 // x times the standard normal distribution function.
 struct Gelu {
-  static constexpr double kRootHalf = 0.70710678118654752440;
+  template <class V>
+  static FASTNN_INLINE V share(V x) {
+    return V(0.5) * erfc(V(-0.70710678118654752440) * x);
+  }
   template <class V>
   static FASTNN_INLINE V value(V x) {
-    return weighted(V(0.5) * erfc(V(-kRootHalf) * x), x);
+    return weighted(share(x), x);
   }
   template <class V>
   static FASTNN_INLINE V slope_at(V x) {
-    const V z = V(-kRootHalf) * x;  // the CPU's erfc has this same exponential, so it is shared
-    return V(0.5) * erfc(z) + weighted(V(0.39894228040143267794) * exp(-z * z), x);
+    return share(x) + weighted(V(0.39894228040143267794) * exp(V(-0.5) * x * x), x);
   }
 };
 

@@ -37,7 +37,8 @@ Outcome entries::predict(const Context& context, const Plan& plan, const Example
   return infer(context, plan, examples, view(out), [&](const Pass&, const Block& block) {
     const Matrix to = view(out).from(block.numbers.first),
                  &from = block.buffers.values[plan.stage_count];
-    if (to.data != from.data) copy(to, from, block.numbers.count, out.cols);  // there is no head
+    if (to.data != from.data)
+      copy(to, from, block.numbers.count, out.cols);  // only if there is no head
   });
 }
 

@@ -17,19 +17,22 @@ Partials::Partials(Arena& arena, const Stages& head, const Layout& layout, bool 
   for (int p = first_; p < count_; ++p) size_ += rows(p) * padded_stride(cols(p));
   if (first_ == count_) return;
   spacing_ = round_up(size_, 2 * kLineLength) + kThreadGap;
-  const Index buffers = (returns_weights_ ? kKept + 1 : 1) * pieces_;
-  const Index states = returns_weights_ ? kMaxSlots * pieces_ : 0;
-  Real* const memory = arena.take<Real>((buffers + states) * spacing_ + kThreadGap) + kThreadGap;
+  const Index exchanged = (1 + returns_weights_) * pieces_;
+  const Index buffers = exchanged + returns_weights_ * pieces_;
+  // The runs' weights are one more buffer, with gaps between the runs, and so is each slot.
+  const Index kept = spacing_ + (pieces_ - 1) * kThreadGap;
+  const Index room = exchanged * spacing_ + returns_weights_ * (1 + kMaxSlots) * kept;
+  Real* const memory = arena.take<Real>(room + kThreadGap) + kThreadGap;
   gradients_ = arena.take<Matrix>(buffers * count_);
   weights_ = arena.take<Weights>(buffers * count_);
   for (Index b = 0; b < buffers; ++b) {
-    Real* next = memory + b * spacing_;
+    Real* next = memory + least(b, exchanged) * spacing_ + greatest(0, b - exchanged) * kThreadGap;
     for (int p = 0; p < count_; ++p) {
       Weights& weights = weights_[b * count_ + p] = head.weights[p];
       if (p < first_ || weights.frozen) continue;
       weights.value.data = next;
-      for (int s = 0; s < kMaxSlots && b >= kKept * pieces_; ++s) {
-        if (weights.slots[s]) weights.slots[s] = next + (1 + s) * pieces_ * spacing_;
+      for (int s = 0; s < kMaxSlots && b >= exchanged; ++s) {
+        if (weights.slots[s]) weights.slots[s] = next + (1 + s) * kept;
       }
       gradients_[b * count_ + p] = {next, padded_stride(cols(p)), 1, 0, true};
       next += rows(p) * padded_stride(cols(p));

@@ -69,7 +69,8 @@ Survey::Survey(Arena& arena, const Plan& plan, const Weights* weights, const Lay
     first_by_columns_ = int(least(first_by_columns_, kernel));
     end_by_columns_ = kernel + 1;
   }
-  for (int i = plan.stage_count - 1; i >= layout.body && layout.pieces; --i) {
+  const bool has_head = layout.pieces > 0;  // an empty layout has none
+  for (int i = plan.stage_count - 1; i >= layout.body && has_head; --i) {
     if (plan.stages[i].kernel != kAbsent) first_of_head_ = plan.stages[i].kernel;
   }
   for (int entry = 0; weights[entry].rows; ++entry) {
@@ -121,7 +122,13 @@ double Survey::head_penalty(const Weights* weights, Index piece, Index pieces,
     const Weights& w = weights[p];
     if (!w.penalty) continue;
     const Span rows(w.stored_rows(), piece, pieces);
-    total += factor * Patch{w, p, 0, rows.first, 0, rows.count, w.stored_cols()}.penalty();
+    const Index end = rows.first + rows.count, cols = w.stored_cols(), width = patch_cols(w);
+    for (Index i = rows.first; i < end; i += kPatchRows) {
+      for (Index j = 0; j < cols; j += width) {
+        const Patch patch{w, p, 0, i, j, least(kPatchRows, end - i), least(width, cols - j)};
+        total += factor * patch.penalty();
+      }
+    }
   }
   return total;
 }

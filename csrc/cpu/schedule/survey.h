@@ -1,7 +1,8 @@
 // Work on all parameters at once: their penalties, and updates from stored gradients.
 //
 // Parameters are cut into patches by shape alone, and each patch has its own sum. A thread visits
-// the patches that its products keep in its cache.
+// the patches that its products keep in its cache. In training, the head's pieces count its
+// penalties themselves, each from its own copy of the weights.
 #pragma once
 
 #include "cpu/schedule/crew.h"
@@ -14,8 +15,8 @@ class Survey {
  public:
   Survey(Arena& arena, const Plan& plan, const Weights* weights, const Layout& layout);
 
-  // Adds `factor` times the penalties of the present weights to penalty_total(). That leaves out
-  // the head of a layout.
+  // Adds `factor` times the penalties of the weights before the head to penalty_total(). With an
+  // empty layout, those are all the weights.
   void count_penalties(Team& team, double factor) const;
   double penalty_total() const;
 

@@ -85,8 +85,10 @@ def as_leaf(value: Any) -> Any:
 
 def own_leaf(value: Any) -> Any:
     """Like `as_leaf`, but shares no memory with `value`."""
-    leaf = value if type(value) is np.ndarray else as_leaf(value)
-    return leaf if isinstance(leaf, _SCALARS) else leaf.copy()
+    if isinstance(value, _SCALARS):
+        return value
+    leaf = as_leaf(value)
+    return leaf.copy() if isinstance(leaf, np.ndarray) or is_sparse(leaf) else leaf
 
 
 def spec_of(leaf: Any) -> TensorSpec:

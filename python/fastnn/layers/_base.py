@@ -154,7 +154,7 @@ class Layer:
         return model(x, training)
 
     def _key(self, x: Array, home: Device) -> object:
-        dtype = self.weights and self.weights[0].dtype
+        dtype = self.weights[0].dtype if self.weights else None
         # A forked process draws its own dropout.
         return x.shape[1:], x.dtype, home, id(self), self._device, dtype, os.getpid()
 
