@@ -52,14 +52,12 @@ class Device:
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """A zero array that is aligned for the kernels."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        memory = np.zeros(size + _CACHE_LINE, np.uint8)
-        return np.ndarray(shape, dtype, memory, -_cpu.address(memory) % _CACHE_LINE)
+        return _aligned(np.zeros, shape, dtype)
 
     def keep(self, array: Array) -> Array:
         """A contiguous copy of `array` on this device, aligned for the kernels."""
         array = to_host(array)
-        copy = self.zeros(array.shape, array.dtype)
+        copy = _aligned(np.empty, array.shape, array.dtype)
         copy[...] = array
         return copy
 
@@ -85,6 +83,11 @@ class Device:
 
 
 CPU = Device()
+
+
+def _aligned(make: Callable[..., Array], shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    memory = make(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -_cpu.address(memory) % _CACHE_LINE)
 
 
 def get_device(name: str) -> Device:

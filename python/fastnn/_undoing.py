@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -81,5 +82,8 @@ def are_ordinary(arrays: Sequence[Array | None]) -> bool:
     return all(verdicts.values())
 
 
-def are_finite(arrays: Iterable[Array]) -> bool:
+def are_finite(arrays: Sequence[Array]) -> bool:
+    answer = _cpu.try_are_below(arrays, math.inf)
+    if answer is not None:
+        return answer
     return all(device_of(array).xp.isfinite(array).all() for array in arrays)

@@ -13,6 +13,7 @@ from fastnn._arrays import FLOAT32, FLOAT64, DType, clean, numeric, owned, whole
 from fastnn._claims import changes, reads
 from fastnn._device import CPU, Array, Device, device_of, to_host
 from fastnn._sparse import is_sparse
+from fastnn._undoing import are_finite
 from fastnn.regularizers import Regularizer
 
 if TYPE_CHECKING:
@@ -238,7 +239,7 @@ def assign_weights(live: Sequence[Array], given: Sequence[Array]) -> None:
         if value.shape != weight.shape:
             raise ValueError(f"weights[{i}] has shape {value.shape}, but {weight.shape} is needed")
         value = clean(value, weight.dtype)
-        if not np.isfinite(value).all():
+        if not are_finite([value]):
             raise ValueError(f"weights[{i}] holds values that are not finite in {weight.dtype}")
         checked.append(device_of(weight).take(value.copy()))  # as `given` may be live too
     for weight, value in zip(live, checked, strict=True):

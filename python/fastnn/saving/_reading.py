@@ -15,6 +15,7 @@ import safetensors
 from fastnn._arrays import whole_number
 from fastnn._device import Array, get_device
 from fastnn._structure import Structure
+from fastnn._undoing import are_finite
 from fastnn.layers import Input, Layer, Normalization, Shape
 from fastnn.losses import Loss, LossFunction
 from fastnn.models import Sequential
@@ -180,7 +181,7 @@ class _Reader:
             key = _format.layer_tensor(position, name)
             self._weights[key] = needed
             layer.weights.append(layer._device.keep(self._tensor(key, self._dtype, needed)))
-            if not np.isfinite(layer.weights[-1]).all():
+            if not are_finite(layer.weights[-1:]):
                 raise ValueError(f"the tensor {key!r} is not finite")
         return layer
 

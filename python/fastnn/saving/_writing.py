@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from fastnn._device import Array, to_host
+from fastnn._undoing import are_finite
 from fastnn.losses import CustomLoss
 from fastnn.models import Sequential
 from fastnn.saving import _format, _limits
@@ -28,7 +29,7 @@ def save(model: Sequential, path: FilePath, include_optimizer: bool) -> None:
         kind = _format.KINDS["layer"][layers[-1]["kind"]]
         for name, weight in zip(kind.weights(layer, shape), layer.weights, strict=True):
             weights[_format.layer_tensor(position, name)] = host = to_host(weight)
-            if not np.isfinite(host).all():
+            if not are_finite([host]):
                 raise ValueError(f"not saved: the {name} of layer {layer.name!r} is not finite")
         for name in kind.statistics:
             if (values := getattr(layer, kind.argument(name))) is not None:
