@@ -106,18 +106,18 @@ void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, In
   }
 }
 
-void update_and_return(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
-                       Index first_row, Index rows, Index cols) {
+void update_by_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
+                   Index first_row, Index rows, Index cols, bool returns) {
   with_rule(epilogue.rule, [&]<class Formula>(Formula) FASTNN_LAMBDA {
     const Update<Formula> update(epilogue, first_row, 0);
     Real* const x = first.at(first_row, 0);
-    const Index stride = first.row, end = count * spacing;
+    const Index stride = first.row, end = count * spacing, replaced = returns ? end : 0;
     sweep(rows, round_up(cols, kLanes), [&](Index r, Index c, auto) FASTNN_LAMBDA {
       Real* const at = x + r * stride + c;
       Vec sum = load(at);
       for (Index part = spacing; part < end; part += spacing) sum = sum + load(at + part);
       const Vec weight = update(r * stride + c, sum, Whole{});
-      for (Index part = 0; part < end; part += spacing) store(at + part, weight);
+      for (Index part = 0; part < replaced; part += spacing) store(at + part, weight);
     });
   });
 }

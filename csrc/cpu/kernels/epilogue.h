@@ -96,8 +96,9 @@ void finish(const Epilogue& epilogue, Index i, Index j, const Real* x, Index x_s
 void finish_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
                 Index first_row, Index rows, Index cols, bool output_is_cold);
 
-// The same for an update of a padded parameter, whose new values then replace each of the matrices.
-void update_and_return(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
-                       Index first_row, Index rows, Index cols);
+// The same in one pass, for an update of a padded parameter. With `returns`, its
+// new values then replace each of them.
+void update_by_sum(const Epilogue& epilogue, const Matrix& first, Index spacing, Index count,
+                   Index first_row, Index rows, Index cols, bool returns);
 
 }  // namespace fastnn::cpu::FASTNN_BUILD

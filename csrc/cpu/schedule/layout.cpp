@@ -7,9 +7,13 @@ namespace fastnn::cpu::FASTNN_BUILD {
 namespace {
 
 // Head weights this small always stay in cache. Up to the larger size they share L2 with their
-// gradients and a block, and belong to the head if the batch outweighs them. A batch that far
-// outweighs them would cost more to pass between cores than they cost to fetch from L3.
+// gradients and a block, and belong to the head as far as the batch outweighs them. A batch that
+// far outweighs them would cost more to pass between cores than they cost to fetch from L3.
 constexpr Index kSmallHeadBytes = 64 << 10, kLargeHeadBytes = 320 << 10;
+constexpr double kHeadBytesAtPar = 220 << 10;  // where a stage has as many values as weights
+
+// With fewer rows, a piece spends too long on reading the weights and exchanging their gradient.
+constexpr Index kRowsForAPiece = 24;
 constexpr Index kBlockBytes = 256 << 10;
 
 // Threads meet a few times in each step, so each needs a microsecond or so of work.
@@ -24,24 +28,25 @@ Index weight_count(const Plan& plan, const Stage& stage) {
              : plan.parameters[stage.kernel].rows * plan.parameters[stage.kernel].cols;
 }
 
-Index weight_bytes(const Plan& plan) {
+Index weight_bytes(const Plan& plan, int first = 0) {
   Index bytes = 0;
-  for (int i = 0; i < plan.stage_count; ++i)
+  for (int i = first; i < plan.stage_count; ++i)
     bytes += weight_count(plan, plan.stages[i]) * Index(sizeof(Real));
   return bytes;
 }
 
-int body_size(const Plan& plan, Index batch) {
+int body_size(const Plan& plan, Index batch, bool training) {
   Index bytes = 0;
   for (int i = plan.stage_count; i > 0; --i) {
     const Stage& stage = plan.stages[i - 1];
     const Index weights = weight_count(plan, stage);
     bytes += weights * Index(sizeof(Real));
-    const Index values = batch * (stage.inputs + stage.outputs);
-    const Index room = values >= 6 * weights   ? kCoreCacheBytes
-                       : values >= 2 * weights ? kLargeHeadBytes
-                                               : kSmallHeadBytes;
-    if (weights && bytes > room) return i;
+    if (!weights || bytes <= kSmallHeadBytes) continue;
+    const double ratio = double(batch) * double(stage.inputs + stage.outputs) / double(weights);
+    if (ratio < 2 && (!training || batch < 2 * kRowsForAPiece)) return i;
+    const Index room =
+        ratio >= 6 ? kCoreCacheBytes : least(kLargeHeadBytes, Index(ratio * kHeadBytesAtPar));
+    if (bytes > room) return i;
   }
   return 0;
 }
@@ -149,14 +154,18 @@ Layout layout_training(const Plan& plan, const Examples& examples, const Objecti
                        const Training& training) {
   const Index batch = least(training.full_batch_size, Index(1) << 32);  // so that nothing overflows
   // The caller's own loss needs the whole batch, so no block can go on to its backward pass.
-  Layout layout{objective.loss == Loss::own ? plan.stage_count : body_size(plan, batch), batch, 1};
+  Layout layout{objective.loss == Loss::own ? plan.stage_count : body_size(plan, batch, true),
+                batch, 1};
   layout.full_batch = batch;
   layout.stores_gradients = training.clip_norm > 0;
   consider_slices(layout, plan, examples);
   // Every piece adds a gradient to be summed, so more pieces must each bring more rows.
   const double head = 2.5 * head_cycles(plan, layout.body, batch);
+  // A head of thin layers has few weights to exchange for its work.
+  const bool is_thin = head > 64 * double(weight_bytes(plan, layout.body)) / kVectorBytes;
+  const Index for_two = head < 7 * kCyclesPerShare ? 48 : is_thin ? 16 : kRowsForAPiece;
   for (Index& n = layout.pieces; n < 64; n *= 2) {
-    const Index fewest_rows = n == 1 ? (head > 12 * kCyclesPerShare ? 24 : 48) : n < 8 ? 96 : 256;
+    const Index fewest_rows = n == 1 ? for_two : n < 8 ? 96 : 256;
     if (batch < 2 * n * fewest_rows || head < 4 * double(n) * kCyclesPerShare) break;
   }
   if (plan.stage_count == layout.sliced)
@@ -196,7 +205,7 @@ Layout layout_inference(const Plan& plan, const Examples& examples) {
   const Index bytes = weight_bytes(plan);
   // Without gradients to sum, cutting by rows is best whenever each thread gets enough of them.
   const bool by_rows = count >= (bytes > kCoreCacheBytes ? 32 * kGatherRows : 256);
-  Layout layout{by_rows ? 0 : body_size(plan, count)};
+  Layout layout{by_rows ? 0 : body_size(plan, count, false)};
   layout.batch = layout.body ? least(count, 8 * kGatherRows) : count;
   const double head = head_cycles(plan, layout.body, layout.batch);
   const bool is_heavy = !layout.body && bytes > kCoreCacheBytes;

@@ -81,6 +81,7 @@ void Partials::copy_run(const Weights* to, const Weights* from, Index run) const
 void Partials::apply(Team& team, Turn& turn, Index pieces, const Sink& sink) const {
   if (first_ == count_) return;
   const bool returns = returns_weights_ && team.size > 1;
+  const bool is_warm = returns || team.size == 1;  // no other core holds what the update writes
   const Index runs = returns ? pieces_ : team.size;
   const Matrix* const gradients = gradients_ + place(turn.side, 0);
   team.each(runs, [&](Index run) {
@@ -94,8 +95,11 @@ void Partials::apply(Team& team, Turn& turn, Index pieces, const Sink& sink) con
     }
     each_in_run(run, runs, [&](int p, Index first, Index count) {
       const Epilogue epilogue = sink.epilogue(weights, p);
-      returns ? update_and_return(epilogue, gradients[p], spacing_, pieces, first, count, cols(p))
-              : finish_sum(epilogue, gradients[p], spacing_, pieces, first, count, cols(p), true);
+      if (is_warm && epilogue.kind == Finish::update && epilogue.out.padded) {
+        update_by_sum(epilogue, gradients[p], spacing_, pieces, first, count, cols(p), returns);
+      } else {
+        finish_sum(epilogue, gradients[p], spacing_, pieces, first, count, cols(p), true);
+      }
     });
   });
   if (returns) turn = {1 - turn.side, true};
