@@ -264,7 +264,7 @@ def test_the_scores_of_a_classifier_are_scikit_learns(run, models):
     out, _ = run("evaluate", models / "size", write(as_csv(rows)))
     model, y = nn.load(models / "size"), [row["size"] for row in rows]
     printed = [line.split()[1:] for line in out.splitlines()[-2:]]
-    expected = metrics.precision_recall_fscore_support(y, model.predict(rows))
+    expected = metrics.precision_recall_fscore_support(y, model.predict(rows), average=None)
     assert np.allclose(np.array(printed, float).T, expected, atol=1e-4)
     balanced = metrics.balanced_accuracy_score(y, model.predict(rows))
     assert scores(out, "balanced accuracy") == pytest.approx([balanced, 0.5], abs=1e-4)

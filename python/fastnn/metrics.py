@@ -91,7 +91,7 @@ class Report:
         self.accuracy = float(_sklearn.accuracy_score(*pair))
 
         scores = functools.partial(_sklearn.precision_recall_fscore_support, *pair, zero_division=0)
-        self.precision, self.recall, self.f1, support = scores(labels=classes)
+        self.precision, self.recall, self.f1, support = scores(labels=classes, average=None)
         self.support: Array = support.astype(np.int64)
         seen = np.flatnonzero(np.any(pair, axis=(0, 1))) if self.multi_label else np.unique(pair)
         self.macro, self.weighted = (
