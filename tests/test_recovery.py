@@ -39,6 +39,20 @@ def test_a_bad_feature_late_in_an_epoch_undoes_the_epoch(device, rng, name):
     assert any(all(map(np.array_equal, state(model), result)) for result in resumed)
 
 
+@pytest.mark.sanitize
+def test_every_array_of_a_deep_model_is_put_back(device, rng, dtype):
+    layers = [nn.Dense(units, "tanh") for units in (700, *range(1, 18), 3)]
+    model = nn.Sequential([nn.Input(5), *layers], seed=0, device=device, dtype=dtype)
+    model.compile(nn.Adam(), "mse")
+    x, y = rng.normal(size=(6, 5)), rng.normal(size=(6, 3))
+    model.fit(x, y, 3, verbose=0)
+    before = state(model)
+    y[5, 1] = np.inf
+    with pytest.raises(ValueError, match="y holds inf at row 5, column 1,"):
+        model.fit(device.put(x), device.put(y), 3, verbose=0, shuffle=False)
+    assert_same_state(model, before)
+
+
 @pytest.mark.parametrize("loss", ["mse", "mae", "huber"])
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("outputs", [1, 70])

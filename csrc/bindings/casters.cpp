@@ -7,7 +7,7 @@
 namespace fastnn::bindings {
 namespace {
 
-// `strides` is in bytes, or null for a contiguous array.
+// `strides` is in bytes.
 Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
                 const py::ssize_t* shape, const py::ssize_t* strides) {
   const std::optional<DType> type = find_dtype(dtype);
@@ -17,7 +17,7 @@ Tensor describe(const void* data, const py::dtype& dtype, py::ssize_t rank,
   for (py::ssize_t axis = 0; axis + 1 < rank; ++axis) t.rows *= shape[axis];
   t.row_stride = t.cols;
   // The stride of an axis of length 1 is arbitrary, so it keeps its contiguous value.
-  if (strides && rank <= 2 && t.rows * t.cols > 0) {
+  if (rank <= 2 && t.rows * t.cols > 0) {
     const int shift = *type == DType::uint8 ? 0 : *type == DType::float32 ? 2 : 3;
     if (t.cols > 1) t.col_stride = strides[rank - 1] >> shift;
     if (t.rows > 1) t.row_stride = strides[0] >> shift;
@@ -49,12 +49,11 @@ Tensor to_tensor(py::handle array) {
     return describe(host.data(), host.dtype(), host.ndim(), host.shape(), host.strides());
   }
   using Sizes = std::vector<py::ssize_t>;
-  const py::dict interface = array.attr("__cuda_array_interface__");
-  const auto address = interface["data"][py::int_(0)].cast<std::uintptr_t>();
-  const auto shape = interface["shape"].cast<Sizes>();
-  const auto strides = interface.attr("get")("strides").cast<std::optional<Sizes>>();
-  return describe(reinterpret_cast<void*>(address), py::dtype::from_args(interface["typestr"]),
-                  py::ssize_t(shape.size()), shape.data(), strides ? strides->data() : nullptr);
+  const auto address = array.attr("data").attr("ptr").cast<std::uintptr_t>();
+  const auto shape = array.attr("shape").cast<Sizes>(),
+             strides = array.attr("strides").cast<Sizes>();
+  return describe(reinterpret_cast<void*>(address), array.attr("dtype"), py::ssize_t(shape.size()),
+                  shape.data(), strides.data());
 }
 
 }  // namespace fastnn::bindings

@@ -18,7 +18,7 @@ namespace py = pybind11;
 
 std::optional<DType> find_dtype(const py::dtype& dtype);
 
-// Reads None, a NumPy array, or an array with `__cuda_array_interface__`. An array of more than
+// Reads None, a NumPy array or a CuPy array. An array of more than
 // two dimensions must be contiguous, and its leading dimensions become rows.
 Tensor to_tensor(py::handle array);
 

@@ -1,5 +1,8 @@
 """The CUDA extension module. It has the operations and `Network` of `_cpu`, and these."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from fastnn._cpu import Network as Network
 from fastnn._cpu import activate as activate
 from fastnn._cpu import bias_add as bias_add
@@ -12,5 +15,6 @@ from fastnn._cpu import update as update
 def versions() -> tuple[int, int]:
     """CUDA's version in the build and in the driver, as 13000 for 13.0. No driver gives 0."""
 
+def copy_all(place: Any, arrays: Sequence[Any], room: Any, back: bool, /) -> None: ...
 def card_count() -> int: ...
 def describe_card(device: int, /) -> str: ...

@@ -61,13 +61,17 @@ class Device:
         copy[...] = array
         return copy
 
-    def room_for(self, arrays: Sequence[Array]) -> Any:
+    def room_for(self, arrays: Sequence[Array]) -> Array:
         """Memory for a copy of some contiguous arrays."""
-        return np.empty(sum([array.nbytes for array in arrays]), np.uint8)
+        return self.empty((sum([array.nbytes for array in arrays]),), np.uint8)
 
-    def copy_all(self, arrays: Sequence[Array], room: Any, back: bool = False) -> None:
+    def copy_all(self, arrays: Sequence[Array], room: Array, back: bool = False) -> None:
         """Copies `arrays` into their `room`, or back from it."""
         _cpu.copy_all(arrays, room, back)  # NumPy's own copies hand the GIL to other threads
+
+    def largest(self, array: Array) -> Any:
+        """The largest number in a vector, on the host."""
+        return array[array.argmax()]  # far quicker than max() on a small batch
 
     def take(self, array: Array) -> Array:
         """`array` on this device, copied only if it is on another."""

@@ -135,7 +135,9 @@ class Examples:
             return self
         arrays = (self.features[:], self.targets, self.subset, self.weights)
         features, targets, subset, weights = (a if a is None else device.take(a) for a in arrays)
-        return Examples(device, self.shape, features, targets, subset, self.name, weights)
+        copy = Examples(device, self.shape, features, targets, subset, self.name, weights)
+        copy.defers_targets = self.defers_targets
+        return copy
 
 
 def split_rows(

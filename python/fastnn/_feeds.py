@@ -83,7 +83,7 @@ class Feeds:
             return self._epochs(data[0], steps, class_weight, shuffle and self._loss != "own"), None
         if steps is None and not needs_blocks(model._device, model._dtype, *data):
             # A target that is not finite then makes the first epoch's loss so.
-            may_defer = not fraction and data[2] is None and model._device is CPU
+            may_defer = not fraction and data[2] is None
             examples = self._read(*data, may_defer=may_defer).moved_to(model._device)
             if fraction:
                 examples, held = examples.split(fraction, seed, self._loss)

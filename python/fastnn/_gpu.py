@@ -85,12 +85,11 @@ class Gpu(Device):
             copy[...] = source
         return copy
 
-    def room_for(self, arrays: Sequence[Array]) -> Any:
-        return [self.empty(array.shape, array.dtype) for array in arrays]
+    def copy_all(self, arrays: Sequence[Array], room: Array, back: bool = False) -> None:
+        self.native.copy_all(self.place(), arrays, room, back)
 
-    def copy_all(self, arrays: Sequence[Array], room: Any, back: bool = False) -> None:
-        for target, source in zip(*((arrays, room) if back else (room, arrays)), strict=True):
-            target[:] = source
+    def largest(self, array: Array) -> Any:
+        return array.max().item()
 
     def take(self, array: Array) -> Array:
         if device_of(array) is self:

@@ -62,7 +62,7 @@ def add_targets(
             targets = match_targets(device, targets, (rows, *shape), dtype, loss)
         if targets.dtype.kind == "f":
             matrix = targets.reshape(rows, -1)
-            examples.defers_targets = may_defer and device is CPU and loss in _TAKE_ANY_NUMBER
+            examples.defers_targets = may_defer and loss in _TAKE_ANY_NUMBER
             if not examples.defers_targets:
                 _check_values(device, matrix, loss)
             targets = targets if loss == "own" else matrix
@@ -71,7 +71,8 @@ def add_targets(
 
 def check_deferred(examples: Examples | None, loss: str) -> None:
     if examples is not None and examples.defers_targets:
-        _check_values(CPU, examples.targets, loss)
+        with examples.home:
+            _check_values(examples.home, examples.targets, loss)
 
 
 def add_weights(examples: Examples, sample_weight: object, dtype: DType) -> None:

@@ -40,7 +40,7 @@ def class_labels(device: Device, values: Array, classes: int) -> Array:
     else:
         labels = clean(values, _INT64)
     unsigned = labels.view(np.uint64)  # a negative label becomes a huge one
-    if unsigned[unsigned.argmax()] >= classes:  # far quicker than max() on a small batch
+    if device.largest(unsigned) >= classes:
         (row,) = first_where(device, unsigned >= classes)
         raise ValueError(
             f"label {values[row].item()} in row {row} is not a class: with {classes} outputs, "
