@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/matmul/pack.cuh"
+#include "cuda/quick.cuh"
 
 namespace fastnn::cuda {
 
@@ -55,22 +56,6 @@ struct Region {
 // row.
 struct Crew {
   unsigned rank, size, abreast;
-};
-
-// The value type of update rules in float32. A correctly rounded division or root ends in a branch,
-// which would stop a thread from overlapping one weight's arithmetic with the next one's.
-struct Quick {
-  float value;
-
-  FASTNN_INLINE explicit Quick(float x = 0) : value(x) {}
-  FASTNN_INLINE explicit operator float() const { return value; }
-  friend FASTNN_INLINE Quick operator+(Quick x, Quick y) { return Quick(x.value + y.value); }
-  friend FASTNN_INLINE Quick operator-(Quick x, Quick y) { return Quick(x.value - y.value); }
-  friend FASTNN_INLINE Quick operator*(Quick x, Quick y) { return Quick(x.value * y.value); }
-  friend FASTNN_DEVICE Quick operator/(Quick x, Quick y) {
-    return Quick(ptx::quick_divide(x.value, y.value));
-  }
-  friend FASTNN_DEVICE Quick sqrt(Quick x) { return Quick(ptx::quick_sqrt(x.value)); }
 };
 
 // Replaces each of `values` by its result, and advances `state`.

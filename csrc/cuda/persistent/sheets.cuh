@@ -3,7 +3,7 @@
 
 #include "cuda/kernel.cuh"
 #include "cuda/persistent/job.h"
-#include "cuda/ptx.cuh"
+#include "cuda/quick.cuh"
 
 namespace fastnn::cuda::persistent {
 
@@ -99,23 +99,6 @@ FASTNN_DEVICE void multiply(const Split& split, const Sheet& a, const Sheet& b, 
   }
 }
 
-// A float whose square root and quotient are good to 2 units in the last place. The exact ones
-// branch to slow code at zero, where the moments of a feature that never occurs stay.
-struct Quick {
-  float value;
-
-  Quick() = default;
-  FASTNN_DEVICE Quick(float x) : value(x) {}
-
-  friend FASTNN_DEVICE Quick operator+(Quick a, Quick b) { return {a.value + b.value}; }
-  friend FASTNN_DEVICE Quick operator-(Quick a, Quick b) { return {a.value - b.value}; }
-  friend FASTNN_DEVICE Quick operator*(Quick a, Quick b) { return {a.value * b.value}; }
-  friend FASTNN_DEVICE Quick operator/(Quick a, Quick b) { return {__fdividef(a.value, b.value)}; }
-  friend FASTNN_DEVICE Quick sqrt(Quick x) {
-    return {x.value == 0 || x.value == INFINITY ? x.value : x.value * rsqrtf(x.value)};
-  }
-};
-
 // Updates the quad at `position`, whose slots lie `apart` from it and each other, and returns it.
 FASTNN_DEVICE Quad update(Rule rule, const math::Coefficients<float>& coefficients, int position,
                           int apart, const Quad& gradient) {
@@ -125,8 +108,8 @@ FASTNN_DEVICE Quad update(Rule rule, const math::Coefficients<float>& coefficien
     for (int s = 0; s < Formula::kSlots; ++s) slots[s] = shared(position + (s + 1) * apart);
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      Quick weight = weights.at[k], state[kMaxSlots];
-      for (int s = 0; s < Formula::kSlots; ++s) state[s] = slots[s].at[k];
+      Quick weight(weights.at[k]), state[kMaxSlots];
+      for (int s = 0; s < Formula::kSlots; ++s) state[s] = Quick(slots[s].at[k]);
       Formula::apply(coefficients, Quick(gradient.at[k]), weight, state);
       weights.at[k] = weight.value;
       for (int s = 0; s < Formula::kSlots; ++s) slots[s].at[k] = state[s].value;
