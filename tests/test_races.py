@@ -1,6 +1,7 @@
 """Python threads that use one model, or models and optimizers that share its weights."""
 
 import copy
+import itertools
 import pickle
 import sys
 import threading
@@ -12,6 +13,7 @@ import pytest
 
 import fastnn as nn
 from fastnn import _claims
+from fastnn._epochs import History
 from networks import assert_same_state, classifier, state, table
 from reference import assert_identical
 
@@ -142,6 +144,26 @@ def test_no_line_changes_a_model_while_readers_are_admitted(tmp_path, name):
     finally:
         sys.settrace(earlier)
     assert unguarded == []
+
+
+@pytest.mark.parametrize("line", range(5))
+def test_a_history_is_copied_whole_wherever_its_first_epoch_lands(line):
+    history, lines = History(), itertools.count()
+
+    def trace(frame, event, argument):
+        if event == "line" and next(lines) == line:
+            history._record(0, {"loss": 1.0, "accuracy": 0.5})
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        taken = history.__getstate__()
+    finally:
+        sys.settrace(earlier)
+    assert history.epoch == [0]
+    whole = ([], {}), ([0], {"loss": [1.0], "accuracy": [0.5]})
+    assert (taken["epoch"], taken["history"]) in whole
 
 
 @pytest.mark.parametrize("writer", ["fit", "train_on_batch", "set_weights"])

@@ -40,7 +40,8 @@ class History:
     def __getstate__(self) -> dict[str, Any]:
         """Takes the lists in one call, which a fit on another thread cannot split."""
         parts = self.epoch, self.validation_epoch, self.history.items()
-        lists = filter(list.__instancecheck__, self.history.values())  # users add other values too
+        lazily = chain(self.history.values())  # which starts to read the dict only in that call
+        lists = filter(list.__instancecheck__, lazily)  # users add other values too
         taken: list[list[Any]] = list(map(list, chain(parts, lists)))
         epoch, validated, items, *copies = taken
         history = {}
